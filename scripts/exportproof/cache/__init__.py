@@ -1,0 +1,1 @@
+"""Content keys and the store, which decide what is computed again."""

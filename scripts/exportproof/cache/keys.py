@@ -1,0 +1,103 @@
+"""A step's key: a hash of all that decides its result, and of nothing else."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from exportproof.cache.code import CodeDigests
+from exportproof.cache.digests import Digests, digest_of
+from exportproof.cache.versions import version
+from exportproof.config.plan import Step
+from exportproof.records.provenance import Provenance
+
+
+@dataclass(frozen=True)
+class Key:
+    """The hash, with the parts of it that a step's provenance records."""
+
+    hash: str
+    settings: str
+    inputs: dict[str, str]
+    packages: dict[str, str | None]
+    host: str | None
+
+
+class Keys:
+    def __init__(self, digests: Digests):
+        self._digests = digests
+        self._code = CodeDigests(digests)
+        self._fingerprints: dict[object, object] = {}
+
+    def of(self, step: Step, inputs: Mapping[str, Provenance], host: str) -> Key:
+        parts = input_parts(step, inputs)
+        packages = {name: version(name) for name in sorted(step.packages)}
+        place = host if step.per_host else None
+        spec, code = self._keyable(step.spec), self._code.of(step.code)
+        whole = digest_of([step.kind, spec, parts, code, packages, place])
+        return Key(whole, self.settings(step), parts, packages, place)
+
+    def settings(self, step: Step) -> str:
+        """Without what is this host's own, so that two hosts' records can be compared."""
+        spec = step.spec.portable() if hasattr(step.spec, "portable") else step.spec
+        return digest_of(self._keyable(spec))
+
+    def still_holds(self, provenance: Provenance, step: Step) -> bool:
+        """Whether the files and packages that the step was seen to use are unchanged."""
+        same = all(version(name) == used for name, used in provenance.packages.items())
+        return same and self.files_hold(provenance, step)
+
+    def files_hold(self, provenance: Provenance, step: Step) -> bool:
+        watched = provenance.watched.items()
+        return all(self._digests.path(_locate(name, step)) == digest for name, digest in watched)
+
+    def watched(self, paths: Iterable[Path], step: Step) -> dict[str, str | None]:
+        return dict(sorted((label(p, step.anchors), self._digests.path(p)) for p in paths))
+
+    def _keyable(self, value: object) -> object:
+        """A spec with the contents of the user's files in place of their paths."""
+        if isinstance(value, Path):
+            return self._digests.path(value)
+        if hasattr(value, "fingerprint"):
+            if value not in self._fingerprints:
+                self._fingerprints[value] = value.fingerprint(self._digests)
+            return self._fingerprints[value]
+        if isinstance(value, msgspec.Struct):
+            value = msgspec.structs.asdict(value)
+        elif dataclasses.is_dataclass(value):
+            value = vars(value)
+        if isinstance(value, dict):
+            return {name: self._keyable(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._keyable(item) for item in value]
+        return value
+
+
+def label(path: Path, anchors: Mapping[str, Path]) -> str:
+    """A name for a watched file that stays true when the project moves."""
+    for name, folder in {**anchors, "~": Path.home()}.items():
+        if path.is_relative_to(folder):
+            return f"{name}/{path.relative_to(folder).as_posix()}"
+    return path.as_posix()
+
+
+def _locate(name: str, step: Step) -> Path:
+    anchor, _, rest = name.partition("/")
+    return step.anchors[anchor] / rest if anchor in step.anchors else Path(name).expanduser()
+
+
+def origin(provenance: Provenance) -> str:
+    """A step's files, with the code and versions that made them."""
+    return digest_of([provenance.key, provenance.digest, provenance.watched])
+
+
+def input_parts(step: Step, inputs: Mapping[str, Provenance]) -> dict[str, str]:
+    return {role: _part(inputs[role], need.facet) for role, need in step.inputs.items()}
+
+
+def _part(provenance: Provenance, facet: str | None) -> str:
+    if facet == "origin":
+        return origin(provenance)
+    return provenance.facets.get(facet or "", provenance.digest)

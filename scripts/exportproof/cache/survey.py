@@ -1,0 +1,54 @@
+"""Which steps of a plan are out of date. It reads, and changes nothing."""
+
+from collections.abc import Callable, Mapping
+
+from exportproof.cache.keys import Keys, input_parts
+from exportproof.cache.store import Receipt, Store
+from exportproof.config.plan import Plan, Step
+from exportproof.records.provenance import Provenance
+from exportproof.timing.identity import identity
+
+Holds = Callable[[Step, Receipt, Mapping[str, Provenance]], bool]
+
+
+def stale_steps(plan: Plan, store: Store) -> list[str]:
+    """The ids of the steps that must run, be it only to find their result in the store."""
+    keys, host = Keys(store.digests), identity().id
+
+    def holds(step: Step, receipt: Receipt, inputs: Mapping[str, Provenance]) -> bool:
+        done = receipt.provenance
+        return (
+            not done.retry
+            and keys.of(step, inputs, host).hash == done.key
+            and receipt.folder == step.folder_for(inputs, host)
+            and keys.still_holds(done, step)
+        )
+
+    return _failing(plan, store, holds)
+
+
+def overtaken_steps(plan: Plan, store: Store) -> list[str]:
+    """At the end of a run: the steps whose files have changed since, or that never ran.
+
+    An error is a result here. Hosts and packages are left out, as a job may have run on another
+    node, or in another environment.
+    """
+    keys = Keys(store.digests)
+
+    def holds(step: Step, receipt: Receipt, inputs: Mapping[str, Provenance]) -> bool:
+        done = receipt.provenance
+        same = (done.settings, done.inputs) == (keys.settings(step), input_parts(step, inputs))
+        return same and keys.files_hold(done, step)
+
+    return _failing(plan, store, holds)
+
+
+def _failing(plan: Plan, store: Store, holds: Holds) -> list[str]:
+    current: dict[str, Provenance] = {}
+    for step in plan.steps:
+        receipt = store.receipt(step.id)
+        if receipt is not None and all(need.step in current for need in step.inputs.values()):
+            inputs = {role: current[need.step] for role, need in step.inputs.items()}
+            if holds(step, receipt, inputs) and store.shown(receipt):
+                current[step.id] = receipt.provenance
+    return [step.id for step in plan.steps if step.id not in current]

@@ -1,0 +1,190 @@
+"""One model of the config: its source, task, cases and artifacts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from exportproof.cases.reading import read_cases
+from exportproof.config.artifacts import CHECKPOINT, Artifact, resolve_artifacts
+from exportproof.config.axes import Axes, graphs_of, resolve_sizes
+from exportproof.config.backends import Backend
+from exportproof.config.folders import read_meta
+from exportproof.config.paths import Project, hub_repo, is_code, is_commit, is_hub_id
+from exportproof.config.pipelines import resolve_pipelines
+from exportproof.config.problems import ConfigError, choose
+from exportproof.config.schema import ModelConfig
+from exportproof.config.specs import (
+    CheckpointFolder,
+    CheckpointSpec,
+    Code,
+    ModelSpec,
+    WorkloadSpec,
+)
+from exportproof.errors import ExportproofError
+from exportproof.records.fixtures import OutputRule
+from exportproof.records.pipelines import Pipeline
+from exportproof.registry import TASKS, format_of
+from exportproof.sources.selection import has_weights
+
+TASK_OPTIONS = sorted({option for task in TASKS.values() for option in task.options})
+FILE_OPTIONS = {"sentencepiece"}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    checkpoint: CheckpointSpec | None
+    spec: ModelSpec
+    cases: Path | None
+    length: int | None
+    artifacts: list[Artifact]  # with the source first, where a backend takes it
+    outputs: dict[str, OutputRule]
+    axes: Axes
+    workloads: dict[str, WorkloadSpec]
+    pipelines: tuple[Pipeline, ...]
+
+    @property
+    def own_task(self) -> Code | None:
+        return self.spec.task if isinstance(self.spec.task, Code) else None
+
+
+def resolve_model(
+    name: str, config: ModelConfig, backends: list[Backend], project: Project
+) -> Model:
+    key = f"models.{name}"
+    if config.source is None and config.reference is None and (own := _gguf(config, project)):
+        config = config.model_copy(update={"source": own})
+    checkpoint = _source(name, config, project)
+    spec = _task(key, config, checkpoint, project)
+    artifacts = resolve_artifacts(name, config, backends, project)
+    if checkpoint is not None and any(backend.takes(CHECKPOINT) for backend in backends):
+        artifacts.insert(0, Artifact.of_source(config))
+    if not artifacts:
+        raise ConfigError(key, "has no artifact that a listed backend takes. Add to `backends`.")
+    if spec.task == "tensors" and config.given("length"):
+        raise ConfigError(
+            f"{key}.length", "does not apply to tensors: the first case sets the shapes."
+        )
+    meta = read_meta(key, [a.export.file for a in artifacts if a.export])
+    graphs = graphs_of(artifacts)
+    workloads = {
+        n: WorkloadSpec(
+            w.case, w.length, resolve_sizes(f"{key}.workloads.{n}.axes", w.axes, meta, graphs)
+        )
+        for n, w in config.workloads.items()
+    }
+    return Model(
+        name=name,
+        checkpoint=checkpoint,
+        spec=spec,
+        cases=_cases(key, config, spec, project),
+        length=config.length,
+        artifacts=artifacts,
+        outputs={out: OutputRule(**rule.model_dump()) for out, rule in config.outputs.items()},
+        axes=Axes(meta, resolve_sizes(f"{key}.axes", config.axes, meta, graphs), graphs),
+        workloads=workloads,
+        pipelines=resolve_pipelines(name, config, artifacts, meta),
+    )
+
+
+def _gguf(config: ModelConfig, project: Project) -> str | None:
+    """The first local GGUF file, which may hold a whole checkpoint, as xDecision's do."""
+    if isinstance(config.artifacts, str):
+        paths = [str(path) for path in sorted(project.locate(config.artifacts).glob("[!.]*"))]
+    else:
+        paths = [a.path for a in (config.artifacts or {}).values() if a.path and not a.repo]
+    found = (path for path in paths if format_of(path) == "gguf")
+    return next((path for path in found if project.locate(path).is_file()), None)
+
+
+def _source(name: str, config: ModelConfig, project: Project) -> CheckpointSpec | None:
+    key, source = f"models.{name}", config.source
+
+    def refuse(keys: tuple[str, ...], reason: str) -> None:
+        for unused in config.given(*keys):
+            raise ConfigError(f"{key}.{unused}", f"does not apply, as {reason}.")
+
+    if source is None:
+        refuse(("revision", "subfolder", "depends_on"), "the model has no `source`")
+        if config.artifacts is None:
+            raise ConfigError(key, "needs a `source`, or `artifacts` that were made elsewhere.")
+        return None
+    refuse(("reference",), "the `source` is the reference")
+    if is_code(source):
+        refuse(("revision", "subfolder"), "the source is a function")
+        return CheckpointSpec(builder=project.code(f"{key}.source", source, config.depends_on))
+    refuse(("depends_on",), "the source is not a function")
+    if project.locate(source).exists() or not is_hub_id(source):
+        refuse(("revision", "subfolder"), "the source is a local folder")
+        if format_of(source) == "gguf":
+            return CheckpointSpec(gguf=project.path(f"{key}.source", source))
+        folder = CheckpointFolder(project.path(f"{key}.source", source))
+        if not folder.path.is_dir() or not has_weights(folder.needed()):
+            raise ConfigError(
+                f"{key}.source",
+                f'is "{source}", which is no folder with a .safetensors or .bin checkpoint. For a '
+                'model of your own, name a function that builds it: "file.py:function".',
+            )
+        return CheckpointSpec(folder=folder, trust_remote_code=config.trust_remote_code)
+    if config.trust_remote_code and not is_commit(config.revision):
+        raise ConfigError(
+            f"{key}.trust_remote_code",
+            "needs `revision` to be a full commit hash, so that the code that runs is the code "
+            "that you read.",
+        )
+    hub = hub_repo(f"{key}.source", source, config.revision, f"{name}/revisions/checkpoint.json")
+    return CheckpointSpec(
+        hub, trust_remote_code=config.trust_remote_code, subfolder=config.subfolder
+    )
+
+
+def _task(
+    key: str, config: ModelConfig, checkpoint: CheckpointSpec | None, project: Project
+) -> ModelSpec:
+    builder = checkpoint.builder if checkpoint else None
+    task: str | Code | None = config.task
+    if config.task is None:
+        task = "tensors" if builder or checkpoint is None else None
+    elif is_code(config.task):
+        task = project.code(f"{key}.task", config.task)
+    else:
+        choose(f"{key}.task", config.task, TASKS, "a task")
+
+    if config.options and not isinstance(task, Code):
+        raise ConfigError(f"{key}.options", 'is only for a task of your own ("file.py:Name").')
+    options, files = dict(config.options), {}
+    for option in config.given(*TASK_OPTIONS):
+        takers = [name for name, entry in TASKS.items() if option in entry.options]
+        if task is not None and task not in takers:
+            raise ConfigError(f"{key}.{option}", f"applies only to the task {' or '.join(takers)}.")
+        if option in FILE_OPTIONS:
+            files[option] = project.path(f"{key}.{option}", getattr(config, option))
+        else:
+            options[option] = getattr(config, option)
+    return ModelSpec(task, builder, config.trust_remote_code, options, files)
+
+
+def _cases(key: str, config: ModelConfig, spec: ModelSpec, project: Project) -> Path | None:
+    if config.cases is None:
+        if spec.builder and spec.task == "tensors" and not _has_signatures(config):
+            raise ConfigError(
+                f"{key}.cases",
+                "is missing, and a function does not say what it takes. Give a folder with one "
+                ".npz a case, keyed by forward()'s argument names.",
+            )
+        return None
+    path = project.path(f"{key}.cases", config.cases)
+    try:
+        names = [case.name for case in read_cases(path)]
+    except ExportproofError as error:
+        raise ConfigError(f"{key}.cases", f"cannot be used: {error}") from None
+    for name, workload in config.workloads.items():
+        if workload.case is not None:
+            choose(f"{key}.workloads.{name}.case", workload.case, names, "the name of a case")
+    return path
+
+
+def _has_signatures(config: ModelConfig) -> bool:
+    """Whether every artifact is a ready-made file, from which inputs can be seeded."""
+    if isinstance(config.artifacts, dict):
+        return all(artifact.path for artifact in config.artifacts.values())
+    return config.artifacts is not None

@@ -1,0 +1,74 @@
+"""What `export` is asked for, and what it says of the file."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from exportproof.signature import Signature
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Picks Core ML ops. Every key that is given must hold."""
+
+    module: str | None = None  # a glob over dotted paths; it takes in the modules inside a match
+    op: tuple[str, ...] = ()
+    except_op: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    # onnx: fp32, fp16, int8. coreml: fp32, fp16, int8, int4, palette4, palette6, palette8.
+    # gguf: fp16, q8_0.
+    precision: str = "fp32"
+    keep_fp32: tuple[Selector, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something seen in the file itself, before any run."""
+
+    severity: Literal["error", "fail", "warning"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    inputs: Signature
+    outputs: tuple[str, ...]
+    findings: tuple[Finding, ...] = ()
+    ops: dict[str, int] = field(default_factory=dict)  # static counts by op type
+    notes: tuple[str, ...] = ()  # how the file says it was made, where that is not the usual way
+
+
+@dataclass(frozen=True)
+class Repair:
+    """The outcome of `keep_fp32: auto`, as measured in the emulator."""
+
+    found: bool  # False: no recipe within the budget passed, and `recipe` is the best one tried
+    recipe: tuple[Selector, ...]
+    pin: str  # the recipe as one line of YAML, for the config
+    fp16_share: float  # of multiply-adds
+    size_ratio: float  # against plain FP16
+    trials: int
+    held_out_passed: int  # of the inputs that the search did not use
+    held_out_total: int
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """`artifact.json`, beside the file that it describes."""
+
+    format: str
+    precision: str
+    file: str | None  # None for a hand-written port and for the source model
+    foreign: bool = False  # made elsewhere
+    sha256: str | None = None
+    size_bytes: int | None = None
+    inspection: Inspection | None = None  # None where there is no graph to inspect
+    repair: Repair | None = None
+    graph: str | None = None  # of a file of weights: the ONNX graph that we made with them
+    # What a backend is held to. The last two are torch on the file's own weights: those of a
+    # quantised file, and of one that the source itself was unpacked from.
+    baseline: Literal["source", "dequantised", "itself"] = "source"
+    notes: tuple[str, ...] = ()

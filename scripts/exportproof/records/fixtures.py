@@ -1,0 +1,84 @@
+"""What `checkpoint` and `fixture` store: the source, and its answers to known inputs."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# Cases are the user's. Probes are made from them, and decide the verdict too; so do the inputs
+# of workloads. Stress inputs only give warnings.
+SampleKind = Literal["case", "probe", "workload", "stress"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`checkpoint.json`. The checkpoint itself is in `files/` beside it."""
+
+    source: str  # a Hub id, or the bare name of a folder or function
+    commit: str | None
+    task: str | None  # as inferred from the files
+    sha256: str
+    size_bytes: int
+    code: dict[str, str] = field(default_factory=dict)  # digests of what a function source read
+
+
+@dataclass(frozen=True)
+class OutputRule:
+    """How one output is compared."""
+
+    mask: str | None = None  # the input that marks its valid positions
+    argmax: bool = False  # also compare the argmax over its last axis
+    ignore: bool = False  # leave it out
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call: `inputs/<file>`, and the reference's outputs in `reference/<file>`."""
+
+    name: str
+    kind: SampleKind
+    file: str
+    cut: str | None = None  # what was cut off to fit
+    label: str | None = None
+    padded: str | None = None  # the mask in which a probe made padding of its own
+    noise: dict[str, float] = field(default_factory=dict)  # by output: max |FP32 - FP64|
+    notes: dict[str, Any] = field(default_factory=dict)  # the task's own
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    kind: SampleKind
+    reason: str
+
+
+@dataclass(frozen=True)
+class Workload:
+    """An input to time. Rows are compared only where `sha256` is the same."""
+
+    name: str
+    sample: str
+    sha256: str
+    shapes: dict[str, tuple[int, ...]]
+    audio_seconds: float | None = None
+    case: str | None = None  # the one that it was encoded from
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """`fixture.json`. Artifacts whose inputs have the same names and shapes share one."""
+
+    task: str  # a built-in task's name, or file.py:Name
+    reference: Literal["source", "stored", "artifact", "dequantised", "itself"] | None
+    samples: tuple[Sample, ...]
+    feeds: dict[str, str]  # the artifact's input names, each to the stored input that it gets
+    outputs: dict[str, OutputRule] = field(default_factory=dict)  # the task's defaults
+    typical: dict[str, float] = field(default_factory=dict)  # by output: median RMS of the cases
+    skipped: tuple[Skipped, ...] = ()
+    workloads: tuple[Workload, ...] = ()
+    notes: dict[str, Any] = field(default_factory=dict)  # the task's own, such as a vocabulary
+    unstable: str | None = None  # how the reference failed to repeat itself
+    warnings: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()  # the task's, for the row's notes
+    supplied: tuple[str, ...] = ()  # stored inputs that only the artifact gets
+
+    def sample(self, name: str) -> Sample:
+        return next(sample for sample in self.samples if sample.name == name)

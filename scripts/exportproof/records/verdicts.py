@@ -1,0 +1,104 @@
+"""What `parity` and `diagnose` store: whether a row is right, and if not, where it goes wrong."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from exportproof.records.fixtures import SampleKind, Skipped
+from exportproof.records.runs import Execution
+
+Verdict = Literal["pass", "fail", "error", "unavailable", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Gates:
+    """The limits of one row, fixed before its port is seen. None means not checked."""
+
+    precision: str  # fp32, fp16 or quantised: whose defaults these are
+    atol: float | None
+    rtol: float | None
+    min_snr_db: float
+    min_agreement: float
+    max_probability_error: float | None = None
+    min_cosine: float | None = None
+    written: tuple[str, ...] = ()  # the limits that the user set: nothing ever raises these
+    min_quantisation_snr_db: float | None = None  # None: the default for quantised ports
+    max_quantisation_error: float | None = None
+
+
+@dataclass(frozen=True)
+class OutputResult:
+    """One output of one call, over its valid positions. SNR and cosine are the worst row's."""
+
+    name: str
+    max_abs_error: float | None = None
+    mean_abs_error: float | None = None
+    snr_db: float | None = None  # None where the port is exact
+    cosine: float | None = None
+    tolerance_needed: float | None = None  # the smallest atol = rtol that would pass
+    noise: float | None = None  # the reference's own: max |FP32 - FP64|
+    atol: float | None = None  # as applied, with the floor
+    agreement: float | None = None
+    flips: int = 0  # every argmax that differs, near ties included
+    near_ties: int = 0  # the flips that were excused
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a task makes of one case: the two answers as people would read them."""
+
+    reference: str
+    port: str
+    problems: tuple[str, ...] = ()  # each fails the row, and reads on from "case NAME "
+    metrics: dict[str, float] = field(default_factory=dict)
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    name: str
+    kind: SampleKind
+    outputs: tuple[OutputResult, ...] = ()
+    answer: Answer | None = None
+    problems: tuple[str, ...] = ()
+    cut: str | None = None
+
+
+@dataclass(frozen=True)
+class Parity:
+    """`parity.json`: one row's verdict. Its figures are the worst over the user's cases."""
+
+    verdict: Verdict
+    gates: Gates
+    execution: Execution | None = None
+    reasons: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    max_abs_error: float | None = None
+    mean_abs_error: float | None = None
+    snr_db: float | None = None
+    cosine: float | None = None
+    tolerance_needed: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # the task's, and argmax counts
+    samples: tuple[SampleResult, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """One point of the error-by-layer series, in the order of execution."""
+
+    name: str  # a source module's dotted path, or a node of a foreign graph
+    error: float | None  # relative to the signal there; None when not finite
+    own_error: float | None = None  # the part that the layer does not inherit
+    peak: float | None = None  # the largest magnitude of the source's values in it
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`diagnosis.json`: where a failing row's fault starts."""
+
+    explanation: str  # a sentence or two, with the figures
+    culprit: str | None = None  # the source module's dotted path
+    node: str | None = None  # the op or node in the artifact
+    cause: Literal["overflow", "underflow", "lost precision", "different arithmetic"] | None = None
+    sample: str | None = None
+    layers: tuple[LayerError, ...] = ()

@@ -1,0 +1,138 @@
+"""A user's project in a temporary folder, and two ways to run the workflow on it."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from exportproof.cache.store import Store
+from exportproof.cache.survey import stale_steps
+from exportproof.config.loading import load_plan, read_config
+from exportproof.steps.runner import Runner
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Outcome:
+    status: int
+    output: str
+    computed: list  # (step, name) for each line that the run added to steps.jsonl
+    summary: dict | None
+
+    @property
+    def kinds(self):
+        return {step for step, _ in self.computed}
+
+    @property
+    def verdicts(self):
+        return {
+            f"{r['model']}/{r['artifact']}/{r['backend']}": r["verdict"]
+            for r in self.summary["rows"]
+        }
+
+    def names(self, kind):
+        return {name for step, name in self.computed if step == kind}
+
+    def row(self, name):
+        (row,) = (
+            r
+            for r in self.summary["rows"]
+            if f"{r['model']}/{r['artifact']}/{r['backend']}" == name
+        )
+        return row
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def config(self):
+        return self.folder / "config.yaml"
+
+    @property
+    def results(self):
+        return self.folder / "results"
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def case(self, name, **arrays):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        np.savez(self.folder / name, **arrays)
+
+    def configure(self, models, **settings):
+        self.config.write_text(json.dumps({"models": models, "benchmark": False, **settings}))
+
+    def plan(self):
+        return load_plan(read_config(self.config), [self.config], self.results.resolve())
+
+    def command(self, *flags, root=ROOT):
+        places = [
+            "--snakefile",
+            root / "Snakefile",
+            "--configfile",
+            self.config,
+            "--directory",
+            self.folder,
+        ]
+        return [sys.executable, "-m", "snakemake", *flags, *map(str, places), "--cores", "1"]
+
+    def snakemake(self, *flags, root=ROOT, env=None, timeout=500):
+        """As a user runs it: every step starts a process of its own."""
+        before = len(self._steps())
+        done = subprocess.run(
+            self.command(*flags, root=root),
+            cwd=self.folder,
+            env={**os.environ, **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=timeout,
+        )
+        return self._outcome(done.returncode, done.stdout, before)
+
+    def compute(self):
+        """The same steps, keys and store without Snakemake, and several times faster.
+
+        Steps fork from this process, so they find what the tests have imported already loaded.
+        """
+        if sys.platform == "darwin":  # where a fork is not safe once Apple's frameworks are loaded
+            return self.snakemake()
+        import torch  # noqa: F401
+
+        before, plan = len(self._steps()), self.plan()
+        stale = stale_steps(plan, Store(plan.results))
+        log = self.folder / "steps.log"
+        log.write_text("")
+        with contextlib.chdir(self.folder):
+            runner = Runner(plan, log)
+            for step in plan.steps:
+                if step.id in stale:
+                    runner.update(step)
+        outcome = self._outcome(1, log.read_text(errors="replace"), before)
+        assert outcome.summary is not None, outcome.output
+        outcome.status = int(not outcome.summary["passed"])
+        return outcome
+
+    def _steps(self):
+        file = self.results / "steps.jsonl"
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    def _outcome(self, status, output, before):
+        computed = [(line["step"], line["name"]) for line in self._steps()[before:]]
+        file = self.results / "summary.json"
+        return Outcome(
+            status, output, computed, json.loads(file.read_text()) if file.exists() else None
+        )
