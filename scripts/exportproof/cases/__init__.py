@@ -1,0 +1,1 @@
+"""Users' files, read into cases. Only `audio`, `images` and `tensors` go beyond the stdlib."""

@@ -1,0 +1,23 @@
+"""One of the user's examples, as it was read and before any task looks at it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Case:
+    """A text, a file, or a JSON object, with an optional label."""
+
+    name: str  # unique among a model's cases; any text
+    text: str | None = None
+    audio: Path | None = None
+    image: Path | None = None
+    tensors: Path | None = None  # an .npz
+    label: str | None = None
+    fields: dict[str, Any] = field(default_factory=dict)  # every other column or key
+    origin: str = ""  # for messages: "reviews.csv, line 4"
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.audio, self.image, self.tensors) if path is not None]

@@ -1,0 +1,1 @@
+"""A Hub id, a folder or a function, as a torch module."""

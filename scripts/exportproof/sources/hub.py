@@ -1,0 +1,107 @@
+"""Files from the Hugging Face Hub, at a commit that stays put."""
+
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
+from huggingface_hub import errors as hub_errors
+
+from exportproof.cache import watch
+from exportproof.cache.digests import files_under
+from exportproof.config.specs import HubRepo
+from exportproof.errors import ExportproofError, describe
+
+SECONDS_TO_ANSWER = 30
+
+
+class Snapshot:
+    """One commit of a repo. A branch or tag is resolved once, and recorded in results/."""
+
+    def __init__(self, source: HubRepo, results: Path):
+        self.repo = source.repo
+        asked = {"repo": source.repo, "revision": source.revision}
+        pin = results / source.pin
+        pinned = _read_pin(pin)
+        revision = source.revision
+        if pinned.items() >= asked.items():
+            revision = pinned.get("commit", revision)
+        self.commit, self.names = self._list(revision)
+        if self.commit != source.revision:
+            pin.parent.mkdir(parents=True, exist_ok=True)
+            pin.write_text(json.dumps({**asked, "commit": self.commit}, indent=1) + "\n")
+            watch.files.add(pin)
+
+    def fetch(self, name: str, target: Path) -> None:
+        """A copy, and no link: a change to results/ must never reach the Hub's own cache."""
+        try:
+            cached = hf_hub_download(self.repo, name, revision=self.commit)
+        except Exception as error:
+            raise ExportproofError(self._explain(error, self.commit)) from error
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(cached, target)
+
+    def _list(self, revision: str | None) -> tuple[str, list[str]]:
+        try:
+            info = HfApi().model_info(self.repo, revision=revision, timeout=SECONDS_TO_ANSWER)
+            return str(info.sha), [file.rfilename for file in info.siblings or ()]
+        except Exception as error:
+            answered = (hub_errors.RepositoryNotFoundError, hub_errors.RevisionNotFoundError)
+            if not isinstance(error, answered) and (folder := self._cached(revision)):
+                return folder.name, files_under(folder)
+            raise ExportproofError(self._explain(error, revision)) from error
+
+    def _cached(self, revision: str | None) -> Path | None:
+        try:
+            return Path(
+                snapshot_download(
+                    self.repo, revision=revision, local_files_only=True, allow_patterns=[]
+                )
+            )
+        except (OSError, ValueError):
+            return None
+
+    def _explain(self, error: Exception, revision: str | None) -> str:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        causes = (error, error.__cause__)
+        if any(isinstance(cause, hub_errors.GatedRepoError) for cause in causes):
+            return (
+                f"{self.repo} is gated. Accept its terms at https://huggingface.co/{self.repo}, "
+                "and log in with `hf auth login` or set HF_TOKEN."
+            )
+        if isinstance(error, hub_errors.RevisionNotFoundError):
+            return f'{self.repo} has no revision "{revision}". Check `revision`.'
+        if isinstance(error, hub_errors.RepositoryNotFoundError) or status in (401, 403, 404):
+            return (
+                f"{self.repo} is no local folder, and the Hub does not have it or will not "
+                "give it to you. Check the spelling; for a private repo, run `hf auth login`."
+            )
+        if constants.HF_HUB_OFFLINE:
+            return f"{self.repo} has not been downloaded yet, and HF_HUB_OFFLINE is set."
+        return (
+            f"{self.repo} was not downloaded: the Hub is unreachable ({describe(error, 160)}). "
+            "Check the network, or point `source` at a local folder."
+        )
+
+
+def fetch_all(
+    snapshot: Snapshot,
+    select: Callable[[list[str]], list[str]],
+    subfolder: str | None,
+    target: Path,
+) -> list[str]:
+    prefix = f"{subfolder.strip('/')}/" if subfolder else ""
+    names = select(
+        [name.removeprefix(prefix) for name in snapshot.names if name.startswith(prefix)]
+    )
+    for name in names:
+        snapshot.fetch(prefix + name, target / name)
+    return names
+
+
+def _read_pin(pin: Path) -> dict[str, str | None]:
+    try:
+        return dict(json.loads(pin.read_text()))
+    except (OSError, ValueError, TypeError):
+        return {}
