@@ -1,0 +1,135 @@
+"""From a torch module to an ONNX graph whose nodes know their source modules."""
+
+import ast
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+from onnx_ir.passes.common import ShapeInferencePass
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from exportproof.errors import ExportproofError, describe
+from exportproof.formats.onnx.provenance import MODULE_KEY, NOTE_KEY
+from exportproof.formats.protocol import Exportable, Positional
+from exportproof.signature import Axis, Input
+
+OPSET = 20  # the first with Gelu; stated, so that torch's next default changes no file
+
+
+def capture(model: Exportable) -> ir.Model:
+    """The graph, with inputs and outputs in the model's order but not yet under its names."""
+    try:
+        return _with_dynamo(model)
+    except torch.onnx.OnnxExporterError as error:
+        cause = error.__cause__ or error
+        try:
+            graph = _with_torchscript(model)
+        except Exception as second:
+            raise ExportproofError(
+                f"Neither of torch's ONNX exporters can export this model. dynamo: "
+                f"{describe(cause, 300)} TorchScript: {describe(second, 300)}"
+            ) from error
+    # The exception's text can hold paths, which must stay out of the file.
+    graph.metadata_props[NOTE_KEY] = (
+        f"The dynamo exporter raised {type(cause).__name__}, so this graph was traced with "
+        "TorchScript. A trace keeps only the branches that its example took."
+    )
+    return graph
+
+
+def dynamic_axes(declared: Input) -> dict[int, str]:
+    return {
+        index: axis.name or f"{declared.name}_{index}"
+        for index, axis in enumerate(declared.shape or ())
+        if isinstance(axis, Axis)
+    }
+
+
+def _with_dynamo(model: Exportable) -> ir.Model:
+    # AUTO lets the exporter fix an axis that the module cannot vary. A named Dim would raise.
+    shapes = tuple(dict.fromkeys(dynamic_axes(i), torch.export.Dim.AUTO) for i in model.signature)
+    # The fused attention kernel's result has other strides than its decomposition's, and a view
+    # of it then fails half-way through the export (T5). The ONNX nodes are the same either way.
+    with sdpa_kernel(SDPBackend.MATH):
+        program = torch.onnx.export(
+            model.positional(),
+            model.tensors(),
+            dynamo=True,
+            dynamic_shapes=(shapes,) if any(shapes) else None,
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        # The scopes run from the outermost module inwards, and end with the op's own name.
+        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        if len(scopes) > 1:
+            node.metadata_props[MODULE_KEY] = Positional.source_path(scopes[-2])
+    _declare_fixed_axes(program, model)
+    return program.model
+
+
+def _declare_fixed_axes(program: torch.onnx.ONNXProgram, model: Exportable) -> None:
+    """torch keeps an axis that it has proved fixed as a symbol, guarded by an assertion.
+
+    ONNX drops the assertion, so the file would promise sizes at which it is wrong.
+    """
+    assert program.exported_program is not None
+    ranges = program.exported_program.range_constraints.items()
+    sizes = {str(symbol): int(span.lower) for symbol, span in ranges if span.is_singleton()}
+    fixed = []
+    for value, declared in zip(program.model.graph.inputs, model.signature, strict=True):
+        assert value.shape is not None
+        shape = [sizes.get(str(size), size) for size in value.shape]
+        value.shape = ir.Shape(shape)
+        axes = dynamic_axes(declared).items()
+        fixed += [f"{name} = {shape[i]}" for i, name in axes if isinstance(shape[i], int)]
+    if fixed:
+        program.model.metadata_props[NOTE_KEY] = (
+            f"The exporter fixed {', '.join(dict.fromkeys(fixed))}: the model's layers need that "
+            "size, or its code turns the size into a Python number."
+        )
+
+
+def _with_torchscript(model: Exportable) -> ir.Model:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "traced.onnx"
+        torch.onnx.export(
+            model.positional(),
+            model.tensors(),
+            str(path),
+            dynamo=False,
+            input_names=list(model.example),
+            dynamic_axes={i.name: dynamic_axes(i) for i in model.signature},
+            opset_version=OPSET,
+        )
+        traced = ir.external_data.load_to_model(ir.load(path))
+
+    # This exporter drops the inputs that its trace did not use.
+    kept = {value.name: value for value in traced.graph.inputs}
+    traced.graph.inputs.clear()
+    for declared, (name, array) in zip(model.signature, model.example.items(), strict=True):
+        shape = dict(enumerate(array.shape)) | dynamic_axes(declared)
+        unused = ir.val(name, ir.DataType.from_numpy(array.dtype), list(shape.values()))
+        traced.graph.inputs.append(kept.get(name, unused))
+
+    paths = [path for path, _ in model.module.named_modules()]
+    for node in traced.graph.all_nodes():
+        scopes = (node.name or "").split("/")[1:-1]
+        if scopes[:1] == [Positional.PREFIX]:
+            node.metadata_props[MODULE_KEY] = _resolve(scopes[1:], paths)
+    return ShapeInferencePass(strict_mode=False)(traced).model
+
+
+def _resolve(scopes: Sequence[str], paths: Sequence[str]) -> str:
+    """TorchScript gives only the tail of each called module's path, with _1 on a second call."""
+    current = ""
+    for scope in scopes:
+        inside = [path for path in paths if path.startswith(f"{current}." if current else "")]
+        tails = (f".{scope}", "." + re.sub(r"_\d+$", "", scope))
+        matches = [path for path in inside if f".{path}".endswith(tails)]
+        current = min(matches, key=lambda path: path.count("."), default=current)
+    return current

@@ -1,0 +1,101 @@
+"""Lower a graph to FP16 between FP32 inputs and outputs.
+
+onnxruntime's converter clamps constants to ±65,504, which changes the model, and it would tie
+every export to the runtime's version. Here a constant is rounded as `Tensor.half()` rounds it.
+"""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+FP32, FP16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
+SMALLEST_WEIGHT = 1024  # values; a table of rotary frequencies is smaller
+
+
+def to_fp16(model: ir.Model) -> None:
+    """Each lowered node is followed by a cast back to FP32; the caller removes the unused ones."""
+    graph = model.graph
+    halves: dict[ir.Value, ir.Value] = {}
+    for node in _data_path(graph):
+        inputs, outputs = _lowerable(node, model.opset_imports[""])
+        for index in inputs:
+            value = node.inputs[index]
+            assert value is not None
+            if value not in halves:
+                halves[value] = _narrow(graph, value, node)
+            node.replace_input_with(index, halves[value])
+        for index in outputs:
+            half = node.outputs[index]
+            halves[_widen(graph, half, node)] = half
+
+
+def _data_path(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes that depend on an input's values or on a weight.
+
+    The others work out positions from sizes: rotary angles, distance buckets. A static export
+    folds them in FP32, so a dynamic one must not round them either.
+    """
+    nodes = []
+    data = set(graph.inputs)
+    for node in graph:
+        inputs = [value for value in node.inputs if value is not None]
+        branches = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
+        if branches or any(value in data or _is_weight(value) for value in inputs):
+            nodes.append(node)
+            if node.op_type not in ("Shape", "Size"):
+                data.update(node.outputs)
+    return nodes
+
+
+def _is_weight(value: ir.Value) -> bool:
+    constant = ir.convenience.get_const_tensor(value)
+    return constant is not None and constant.dtype == FP32 and constant.size >= SMALLEST_WEIGHT
+
+
+def _lowerable(node: ir.Node, opset: int) -> tuple[list[int], list[int]]:
+    """The FP32 inputs that the op's schema lets be FP16, and the outputs that then follow."""
+    values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
+    if node.domain or not all(isinstance(value.type, ir.TensorType) for value in values):
+        return [], []
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    # Control flow and random ops take their output's type from elsewhere than a type variable.
+    if {"body", "then_branch", "dtype"} & schema.attributes.keys():
+        return [], []
+
+    # The last formal parameter stands for all the variadic ones.
+    inputs = {
+        index: formal.type_str
+        for index, value in enumerate(node.inputs)
+        if value is not None and value.dtype == FP32
+        if "tensor(float16)" in (formal := schema.inputs[min(index, len(schema.inputs) - 1)]).types
+    }
+    outputs = [
+        index
+        for index in range(len(node.outputs))
+        if schema.outputs[min(index, len(schema.outputs) - 1)].type_str in inputs.values()
+    ]
+    return list(inputs), outputs
+
+
+def _narrow(graph: ir.Graph, value: ir.Value, before: ir.Node) -> ir.Value:
+    half = ir.val(f"{value.name}_fp16", FP16, value.shape)
+    if (constant := ir.convenience.get_const_tensor(value)) is not None:
+        half.const_value = ir.tensor(constant.numpy().astype(np.float16), name=half.name)
+        graph.register_initializer(half)
+    else:
+        graph.insert_before(before, _cast(value, half, before))
+    return half
+
+
+def _widen(graph: ir.Graph, half: ir.Value, after: ir.Node) -> ir.Value:
+    full = ir.val(f"{half.name}_fp32", FP32, half.shape)
+    half.replace_all_uses_with(full, replace_graph_outputs=True)
+    half.type = ir.TensorType(FP16)
+    graph.insert_after(after, _cast(half, full, after))
+    return full
+
+
+def _cast(value: ir.Value, result: ir.Value, origin: ir.Node) -> ir.Node:
+    assert result.dtype is not None
+    attributes, metadata = {"to": int(result.dtype)}, dict(origin.metadata_props)
+    return ir.node("Cast", [value], attributes, outputs=[result], metadata_props=metadata)

@@ -1,0 +1,186 @@
+"""What every format that exports a graph must do, on the runtime that any host has for it."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from exportproof import registry
+from exportproof.errors import ExportproofError
+from exportproof.records.artifacts import ExportOptions
+from exportproof.signature import Axis
+from tests.formats.modules import (
+    BATCH_TIME,
+    export,
+    inspect,
+    of_function,
+    reference,
+    run,
+    tagger,
+    tokens,
+)
+
+FORMATS = sorted(registry.PORTABLE_RUNTIME)
+ROOT = Path(__file__).parents[2]
+
+# Of the output's largest value, on the tagger. Each is several times the step of its precision.
+TOLERANCES = {
+    "fp32": 1e-5,
+    "fp16": 5e-3,
+    "int8": 0.04,
+    "palette8": 0.04,
+    "palette6": 0.1,
+    "palette4": 0.4,
+    "int4": 0.4,
+}
+PRECISIONS = [(name, p) for name in FORMATS for p in registry.FORMATS[name].precisions]
+
+each_format = pytest.mark.parametrize("name", FORMATS)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    @cache
+    def make(name, precision="fp32"):
+        return export(name, tagger(BATCH_TIME), tmp_path_factory.mktemp(name), precision)
+
+    return make
+
+
+def files(path):
+    return sorted(file for file in path.parent.rglob("*") if file.is_file())
+
+
+def digests(path):
+    return {
+        file.relative_to(path.parent): hashlib.sha256(file.read_bytes()).hexdigest()
+        for file in files(path)
+    }
+
+
+@pytest.mark.parametrize(("name", "precision"), PRECISIONS)
+def test_every_precision_gives_the_sources_answers_at_other_sizes(exported, name, precision):
+    inputs = tokens(rows=3, length=11)
+    outputs = run(exported(name, precision), inputs)
+    expected = reference(tagger().module, inputs)
+    assert list(outputs) == ["scores", "embedding"]
+    for key, values in expected.items():
+        assert (outputs[key].dtype, outputs[key].shape) == (np.float32, values.shape)
+        error = np.abs(outputs[key] - values).max() / np.abs(values).max()
+        assert error < TOLERANCES[precision]
+        assert precision == "fp32" or error > TOLERANCES["fp32"], "it is FP32 by another name"
+
+
+@each_format
+def test_a_sound_export_declares_its_names_and_axes_and_has_no_findings(exported, name):
+    found = inspect(exported(name))
+    assert [str(i) for i in found.inputs] == ["ids [batch, time]", "mask [batch, time]"]
+    assert found.outputs == ("scores", "embedding")
+    assert (found.findings, found.notes) == ((), ())
+    assert {op.lower(): count for op, count in found.ops.items()}["tanh"] == 2
+    assert registry.module(f"formats.{name}.inspection").companions(exported(name)) == []
+
+
+@each_format
+def test_a_static_export_declares_the_examples_shapes(name, tmp_path):
+    assert [i.shape for i in inspect(export(name, tagger(), tmp_path)).inputs] == [(2, 6), (2, 6)]
+
+
+def test_another_process_writes_the_same_bytes_in_another_folder(exported, tmp_path):
+    wanted = [(name, precision) for name in FORMATS for precision in ("fp16", "int8")]
+    script = (
+        "from pathlib import Path; from tests.formats.modules import *\n"
+        f"for name, precision in {wanted[::-1]}:\n"
+        f"    export(name, tagger(BATCH_TIME), Path({str(tmp_path)!r}, name, precision), precision)"
+    )
+    env = os.environ | {"PYTHONHASHSEED": "7"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, env=env, timeout=300, capture_output=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    for name, precision in wanted:
+        here = exported(name, precision)
+        assert digests(tmp_path / name / precision / here.name) == digests(here)
+
+
+@each_format
+def test_an_export_holds_nothing_of_this_machine(exported, name):
+    path = exported(name)
+    contents = b"".join(file.read_bytes() for file in files(path))
+    for private in (str(ROOT), str(path.parent), "site-packages", "+cpu", "conversion_date"):
+        assert private.encode() not in contents
+
+
+@each_format
+def test_awkward_inputs_and_outputs_keep_their_names_and_values(name, tmp_path):
+    def function(x, keep, gain, idle):
+        y = torch.where(keep, x * gain, x)
+        return {"mul": y, "again": y, "same": x, "total": y.sum(), "best": y.argmax(-1)}
+
+    x = np.array([[1, -2, 3], [4, 5, -6]], np.float32)
+    model = of_function(function, x=x, keep=x > 2, gain=np.float32(2), idle=x)
+    path = export(name, model, tmp_path)
+    inputs = {"x": -x, "keep": x < 2, "gain": np.array(-3, np.float32), "idle": x}
+    outputs, expected = run(path, inputs), reference(model.module, inputs)
+    assert list(outputs) == list(expected)
+    for key, values in expected.items():
+        assert outputs[key].tolist() == values.tolist()
+    (finding,) = inspect(path).findings
+    assert (finding.severity, "input idle" in finding.message) == ("warning", True)
+
+
+@each_format
+def test_a_mask_constant_is_not_clamped_and_is_flagged_only_in_fp16(name, tmp_path):
+    lowest = torch.finfo(torch.float32).min
+    x = np.array([1, -1], np.float32)
+    model = of_function(lambda x: x.masked_fill(x < 0, lowest), x=x)
+    full, half = (export(name, model, tmp_path / p, p) for p in ("fp32", "fp16"))
+    assert run(full, {"x": x})["output"].tolist() == [1, lowest]
+    assert run(half, {"x": x})["output"].tolist() == [1, -np.inf]
+    assert inspect(full).findings == ()
+    (finding,) = inspect(half).findings
+    assert (finding.severity, "beyond FP16's range" in finding.message) == ("warning", True)
+
+
+@each_format
+def test_int8_of_a_model_without_weights_is_refused(name, tmp_path):
+    model = of_function(lambda x: x.sin(), (Axis("n"),), x=np.ones(3, np.float32))
+    with pytest.raises(ExportproofError, match=r"This model has no .* Use precision"):
+        export(name, model, tmp_path, "int8")
+
+
+@each_format
+def test_an_unknown_precision_and_a_name_used_twice_are_refused(name, tmp_path):
+    exporter = registry.module(f"formats.{name}.export")
+    with pytest.raises(ExportproofError, match="no precision fp8"):
+        exporter.export(tagger(), ExportOptions("fp8"), tmp_path)
+    with pytest.raises(ExportproofError, match="x names both an input and an output"):
+        export(name, of_function(lambda x: {"x": -x}, x=np.float32(1)), tmp_path)
+
+
+@pytest.mark.parametrize("suffix", [s for n in FORMATS for s in registry.FORMATS[n].suffixes])
+@pytest.mark.parametrize("kind", ["absent", "empty file", "text", "empty folder"])
+def test_something_that_is_no_model_is_refused_by_name(suffix, kind, tmp_path):
+    path = tmp_path / f"port{suffix}"
+    if kind == "empty folder":
+        path.mkdir()
+    elif kind != "absent":
+        path.write_text("version https://git-lfs.github.com/spec/v1\n" if kind == "text" else "")
+    with pytest.raises(ExportproofError, match=f"^port{suffix} "):
+        inspect(path)
+
+
+@each_format
+def test_inspection_imports_neither_torch_nor_a_converter(exported, name):
+    script = (
+        f"import sys, pathlib; from exportproof.formats.{name}.inspection import inspect\n"
+        f"assert inspect(pathlib.Path({str(exported(name))!r})).inputs\n"
+        "assert not {'torch', 'coremltools', 'onnxruntime'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
