@@ -1,0 +1,1 @@
+"""Our own graph executors, which run Core ML packages and MLX on any machine."""
