@@ -1,0 +1,92 @@
+"""What fused runs of nodes become. All of them take FP32, and nothing less."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import mlx.core as mx
+
+from exportproof.executors.onnx_mlx.ops.activations import gelu as plain_gelu
+from exportproof.executors.onnx_mlx.ops.attention import leaves_a_key
+from exportproof.executors.onnx_mlx.ops.linear import matmul
+from exportproof.executors.onnx_mlx.tensors import Tensor, on_cpu
+
+# The normal distribution function is 1/2 + x * P(x²) / Q(x²): a minimax fit up to LIMIT, good to
+# 2e-8. Beyond that it is within 2e-8 of 0 or 1.
+P = (0.01893288, 5.32106053, 142.356568, 3953.14511, 28641.949, 337444.836)
+Q = (1, 61.891581, 1591.79922, 24225.1061, 212769.239, 845848.787)
+LIMIT = 5.58
+CHUNK = 2**18  # elements: few enough that a chunk's arrays stay in the cache
+
+
+def gelu(x: Tensor) -> Tensor:
+    if not on_cpu():
+        return compiled_gelu()(x)
+    # Without Accelerate, MLX's erf takes 45 ns an element, more than the products around it. These
+    # 26 plain passes take about a fifth of that. mx.compile would need a C++ compiler, and seconds.
+    flat = x.reshape(-1)
+    chunks = mx.split(flat, list(range(CHUNK, flat.size, CHUNK)))
+    results = []
+    for chunk in chunks:
+        results.append(_rational_gelu(chunk))
+        mx.eval(results[-1])  # or MLX would interleave the chunks
+    return mx.concatenate(results).reshape(x.shape)
+
+
+@cache
+def compiled_gelu() -> Callable[[Tensor], Tensor]:
+    return mx.compile(lambda x: plain_gelu(x), shapeless=True)
+
+
+def _rational_gelu(x: Tensor) -> Tensor:
+    floored = mx.maximum(x, -LIMIT)  # so that a huge negative x cannot magnify the fit's last bit
+    within = mx.minimum(floored, LIMIT)
+    square = within * within
+    return (_polynomial(P, square) / _polynomial(Q, square) * within + 0.5) * floored
+
+
+def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    result = (x if coefficients[0] == 1 else x * coefficients[0]) + coefficients[1]
+    for coefficient in coefficients[2:]:
+        result = result * x + coefficient
+    return result
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x @ weight + bias, for a matrix of weights and a vector of biases."""
+    if x.ndim < 2 or x.size == 0:
+        return x @ weight + bias
+    return mx.addmm(bias, x, weight)
+
+
+def attention(
+    q: Tensor,
+    k_transposed: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    clears_nan: bool,
+) -> Tensor:
+    """softmax(q @ k_transposed * scale + mask) @ v. `clears_nan` zeroes NaN weights."""
+    if fits_attention_kernel(q, k_transposed, v, mask):
+        k = k_transposed.swapaxes(2, 3)
+        result = mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask)
+        # Only NaN scores, or a row with every key masked, can make the two ways differ.
+        is_plain = mx.isfinite(result).all()
+        if mask is not None:
+            is_plain = is_plain & leaves_a_key(mask)
+        if is_plain.item():
+            return result
+    scores = matmul(q, k_transposed) * scale
+    weights = mx.softmax(scores if mask is None else scores + mask, -1, precise=True)
+    return matmul(mx.where(mx.isnan(weights), 0, weights) if clears_nan else weights, v)
+
+
+def fits_attention_kernel(q: Tensor, k_transposed: Tensor, v: Tensor, mask: Tensor | None) -> bool:
+    if not q.ndim == k_transposed.ndim == v.ndim == 4 or 0 in (q.size, v.size):
+        return False
+    scores = (*q.shape[:3], k_transposed.shape[3])
+    mask_fits = mask is None or (
+        mask.ndim > 0 and mx.broadcast_shapes(mask.shape, scores) == scores
+    )
+    return mask_fits and q.shape[:2] == k_transposed.shape[:2] == v.shape[:2]
