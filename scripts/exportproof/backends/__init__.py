@@ -1,0 +1,1 @@
+"""One module per runtime. Backends know no task."""

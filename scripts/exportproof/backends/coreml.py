@@ -1,0 +1,171 @@
+"""Apple's own Core ML runtime: compile, load and run a model, and read its compute plan."""
+
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import coremltools as ct
+import numpy as np
+from coremltools.models import compute_device, utils
+from coremltools.models.compute_plan import MLComputePlan
+
+from exportproof.arrays import Array, Arrays
+from exportproof.backends.protocol import Session
+from exportproof.errors import ExportproofError, UnavailableError, describe
+from exportproof.formats.coreml.package import Package, read
+from exportproof.records.runs import BackendOptions, Placement, Port
+
+_UNITS = {
+    "cpu": ct.ComputeUnit.CPU_ONLY,
+    "cpu_and_gpu": ct.ComputeUnit.CPU_AND_GPU,
+    "cpu_and_ne": ct.ComputeUnit.CPU_AND_NE,
+    "all": ct.ComputeUnit.ALL,
+}
+_DEVICES = {
+    compute_device.MLCPUComputeDevice: "CPU",
+    compute_device.MLGPUComputeDevice: "GPU",
+    compute_device.MLNeuralEngineComputeDevice: "Neural Engine",
+}
+_ACCELERATORS = {"cpu_and_gpu": "GPU", "cpu_and_ne": "Neural Engine"}
+_MACOS_FOR_SPECIFICATION = {6: 12, 7: 13, 8: 14, 9: 15, 10: 26}
+_MACOS_FOR_PLANS = (14, 4)
+
+
+class CoreMLSession(Session):
+    """`MLModel` is of no use here: it compiles and loads in one step, and only warns on failure."""
+
+    def __init__(self, port: Port, options: BackendOptions) -> None:
+        self._units = options.compute_units
+        if self._units not in _UNITS:
+            raise ExportproofError(
+                f"{self._units} is not a choice of compute_units. Use one of {', '.join(_UNITS)}."
+            )
+        if self._units == "cpu_and_ne":
+            _require_macos(13, "compute_units: cpu_and_ne")
+        self._scratch = tempfile.TemporaryDirectory()  # lives as long as the model loaded from it
+        scratch, path = Path(self._scratch.name), Path(port.path)
+
+        self._compiled = _without_links(path, scratch)
+        self._scalars: set[str] = set()
+        if path.suffix != ".mlmodelc":
+            package = read(path)
+            self._scalars, version = _scalar_outputs(package), package.spec.specificationVersion
+            _require_macos(_MACOS_FOR_SPECIFICATION.get(version, 0), path.name)
+            source, self._compiled = self._compiled, scratch / "compiled.mlmodelc"
+            start = time.perf_counter()
+            utils.compile_model(str(source), str(self._compiled))
+            self.compile_seconds = time.perf_counter() - start
+        self._model = ct.models.CompiledMLModel(str(self._compiled), _UNITS[self._units])
+
+    def bind(self, inputs: Arrays) -> Callable[[], Any]:
+        feed = {name: _multi_array(name, array) for name, array in inputs.items()}
+        return partial(self._model.predict, feed)
+
+    def read(self, result: Any) -> dict[str, Array]:
+        # Copies, as the arrays are views of Core ML's buffers. A classifier's label is no tensor.
+        return {
+            name: np.array(value.squeeze() if name in self._scalars else value)
+            for name, value in result.items()
+            if isinstance(value, np.ndarray)
+        }
+
+    def placement(self) -> Placement:
+        label = f"Core ML ({self._units})"
+        details = {"compute_units": self._units, "coremltools": ct.__version__}
+        details["macOS"] = ".".join(map(str, utils._macos_version()))
+        try:
+            nodes = self._planned_ops()
+        except Exception as error:
+            # The model has run, so the want of a forecast is no error of the row.
+            cause = describe(error).replace(self._scratch.name, "")
+            return Placement(label, "not verified", details=details | {"compute plan": cause})
+
+        shares = [f"{count / nodes.total():.0%} {device}" for device, count in nodes.most_common()]
+        warnings = []
+        if (wanted := _ACCELERATORS.get(self._units)) and not nodes[wanted]:
+            warnings.append(
+                f"Core ML plans none of the {nodes.total()} ops for the {wanted}, so this row "
+                f"shows nothing about the {wanted}."
+            )
+        return Placement(
+            device=f"{label}: {', '.join(shares)}",
+            evidence="planned",
+            nodes=dict(sorted(nodes.items())),
+            details=details,
+            warnings=tuple(warnings),
+        )
+
+    def _planned_ops(self) -> Counter[str]:
+        if utils._macos_version() < _MACOS_FOR_PLANS:
+            raise UnavailableError("It needs macOS 14.4 or later.")
+        plan = MLComputePlan.load_from_path(str(self._compiled), _UNITS[self._units])
+        # Constants are planned for no device.
+        nodes = Counter(_device(usage) for usage in _usages(plan) if usage is not None)
+        if not nodes:
+            raise UnavailableError("It names no device for any op.")
+        return nodes
+
+
+def load(port: Port, options: BackendOptions) -> CoreMLSession:
+    if not utils._macos_version():
+        raise UnavailableError(
+            "Core ML runs on macOS only. Run the same config on a Mac to fill in this row."
+        )
+    return CoreMLSession(port, options)
+
+
+def _scalar_outputs(package: Package) -> set[str]:
+    """Core ML has no 0-d array, so it returns these as [1]."""
+    values = (value for operation in package.block.operations for value in operation.outputs)
+    return {v.name for v in values if v.type.tensorType.rank == 0} & set(package.block.outputs)
+
+
+def _require_macos(major: int, what: str) -> None:
+    if (found := utils._macos_version()) < (major,):
+        raise UnavailableError(
+            f"{what} needs macOS {major} or later, and this is {'.'.join(map(str, found))}."
+        )
+
+
+def _without_links(path: Path, scratch: Path) -> Path:
+    """Core ML refuses weights behind a symbolic link, as all files in the Hub's cache are."""
+    if any(file.is_symlink() for file in (path, *path.rglob("*"))):
+        return Path(shutil.copytree(path, scratch / f"copy{path.suffix}"))
+    return path
+
+
+def _multi_array(name: str, array: Array) -> Array:
+    """A writeable copy, of a type that `predict` takes as it is: it would convert when timed."""
+    if array.dtype.kind == "f":
+        dtype = np.promote_types(array.dtype, np.float32)
+    else:
+        dtype = np.dtype(np.int8 if array.dtype == np.int8 else np.int32)
+    converted = np.array(array, dtype, order="C", ndmin=1)
+    if dtype.kind == "i" and (converted != array).any():
+        raise ExportproofError(f"The input {name} has values beyond int32, Core ML's limit.")
+    return converted
+
+
+def _usages(plan: MLComputePlan) -> Iterator[Any]:
+    def of_block(block: Any) -> Iterator[Any]:
+        for operation in block.operations:
+            yield plan.get_compute_device_usage_for_mlprogram_operation(operation)
+            for inner in operation.blocks:
+                yield from of_block(inner)
+
+    structure = plan.model_structure
+    if structure.program is not None:
+        yield from of_block(structure.program.functions["main"].block)
+    elif structure.neuralnetwork is not None:
+        layers = structure.neuralnetwork.layers
+        yield from map(plan.get_compute_device_usage_for_neuralnetwork_layer, layers)
+
+
+def _device(usage: Any) -> str:
+    device = usage.preferred_compute_device
+    return next((name for kind, name in _DEVICES.items() if isinstance(device, kind)), "other")

@@ -1,0 +1,60 @@
+"""The source model itself, in eager PyTorch, on the CPU or on Apple's GPU."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+
+import torch
+
+from exportproof.arrays import Array, Arrays
+from exportproof.backends.protocol import Session
+from exportproof.errors import UnavailableError
+from exportproof.records.runs import BackendOptions, Placement, Port
+from exportproof.sources.calling import to_arrays, to_tensors
+from exportproof.sources.source import Source
+
+
+class TorchSession(Session):
+    def __init__(self, source: Source, options: BackendOptions):
+        self.source, self.options = source, options
+        self.dtype: torch.dtype = getattr(torch, options.dtype)
+        self.module = source.module.to(options.device, self.dtype)
+        self.output_devices: set[str] = set()
+
+    def bind(self, inputs: Arrays) -> Callable[[], dict[str, torch.Tensor]]:
+        tensors = to_tensors(inputs, self.dtype, self.options.device)
+
+        def call() -> dict[str, torch.Tensor]:
+            outputs = self.source.outputs(tensors)
+            if self.options.device == "mps":
+                torch.mps.synchronize()
+            return outputs
+
+        return call
+
+    def read(self, result: dict[str, torch.Tensor]) -> dict[str, Array]:
+        self.output_devices |= {tensor.device.type for tensor in result.values()}
+        return to_arrays(result)
+
+    def placement(self) -> Placement:
+        asked = self.options.device
+        weights = Counter(tensor.device.type for tensor in self.module.parameters())
+        problems = tuple(
+            f"torch was asked for {asked}, but has weights or outputs on {device}."
+            for device in sorted({*weights, *self.output_devices} - {asked})
+        )
+        # With this variable, an op that MPS lacks runs on the CPU and leaves no trace.
+        hidden = asked == "mps" and os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK") == "1"
+        return Placement(
+            device="CPU" if asked == "cpu" else "Metal GPU (MPS)",
+            evidence="not verified" if hidden else "measured",
+            details={"dtype": self.options.dtype},
+            problems=problems,
+        )
+
+
+def load(port: Port, options: BackendOptions) -> Session:
+    if options.device == "mps" and not torch.backends.mps.is_available():
+        raise UnavailableError("torch has no MPS device on this host: it needs a Mac's GPU.")
+    torch.set_num_threads(options.threads)
+    return TorchSession(Source.loads(port.source), options)

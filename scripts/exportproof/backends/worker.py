@@ -1,0 +1,67 @@
+"""The process that runs one row on a fixture's samples, and saves the raw outputs."""
+
+import dataclasses
+import gc
+import traceback
+from pathlib import Path
+from typing import Any
+
+from exportproof.arrays import save_arrays
+from exportproof.backends.loading import open_session, read_inputs
+from exportproof.backends.protocol import Session
+from exportproof.backends.serving import Row, serve
+from exportproof.cache import watch
+from exportproof.errors import ExportproofError, UnavailableError, describe
+from exportproof.records.runs import Call
+
+
+def qualify(row: Row, calls: list[dict[str, str]], outputs: str, results: str) -> dict[str, Any]:
+    if row.port.format == "python":
+        watch.start()
+    done: list[Call] = []
+    placement = None
+    for optimise in (True, False):
+        wanted = [call for call in calls if (call["purpose"] != "unoptimised") == optimise]
+        if wanted:
+            session = _open(row, optimise)
+            for call in wanted:
+                done.append(_call(session, row, call, Path(outputs, f"{len(done):04}.npz")))
+            placement = placement or session.placement()
+            del session
+    return {
+        "calls": done,
+        "placement": placement,
+        "files": [str(path) for path in watch.seen_files(Path(results))],
+        "packages": sorted(watch.seen_packages()),
+    }
+
+
+def _open(row: Row, optimise: bool) -> Session:
+    try:
+        return open_session(row.port, dataclasses.replace(row.options, optimise=optimise))
+    except UnavailableError:
+        raise
+    except Exception as error:
+        raise ExportproofError(f"The artifact cannot be loaded: {describe(error)}") from error
+
+
+def _call(session: Session, row: Row, call: dict[str, Any], file: Path) -> Call:
+    """A case that breaks is an error. A probe that breaks is a finding about the port."""
+    try:
+        save_arrays(file, session.run(read_inputs(Path(call["inputs"]), row.feeds)))
+    except UnavailableError:
+        raise
+    except Exception as error:
+        if call["kind"] == "case" and call["purpose"] == "first":
+            raise ExportproofError(
+                f"case {call['sample']}: the run broke: {describe(error)}"
+            ) from error
+        traceback.print_exc()
+        file.unlink(missing_ok=True)
+        return Call(call["sample"], call["purpose"], error=describe(error, 300))
+    return Call(call["sample"], call["purpose"], file.name)
+
+
+if __name__ == "__main__":
+    gc.set_threshold(50_000)  # importing a runtime makes millions of objects that all stay
+    serve(qualify)

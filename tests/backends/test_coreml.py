@@ -1,0 +1,134 @@
+"""Our side of each call to Core ML, against a fake. test_coreml_native.py uses the real one."""
+
+import gc
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+from coremltools.models import compute_plan, utils
+
+from exportproof.backends import coreml
+from exportproof.errors import ExportproofError, UnavailableError
+from exportproof.records.runs import BackendOptions, Port
+from tests.backends import fake_coreml
+from tests.formats.modules import export, inspect, of_function, reference, tagger, tokens
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    return export("coreml", tagger(), tmp_path_factory.mktemp("package"))
+
+
+@pytest.fixture
+def mac(monkeypatch, tmp_path):
+    return partial(fake_coreml.install, monkeypatch, tmp_path)
+
+
+def load(path, units="all"):
+    return coreml.load(
+        Port("coreml", "fp32", str(path)), BackendOptions("coreml", compute_units=units)
+    )
+
+
+def assert_runs(session, inputs):
+    expected = reference(tagger().module, tokens())["scores"]
+    np.testing.assert_allclose(session.run(inputs)["scores"], expected, atol=1e-5)
+
+
+def test_off_a_mac_the_backend_is_unavailable(mac, package):
+    mac(version=())
+    with pytest.raises(UnavailableError, match="macOS only"):
+        load(package)
+
+
+def test_a_package_is_compiled_once_and_that_is_timed_apart(mac, package):
+    log = mac()
+    session = load(package)
+    gc.collect()
+    assert_runs(session, tokens())
+    session.placement()
+    assert log.compiled == 1
+    assert session.compile_seconds > 0
+
+
+def test_a_compiled_model_is_loaded_as_it_is(mac, package, tmp_path):
+    log = mac()
+    session = load(utils.compile_model(str(package), str(tmp_path / "port.mlmodelc")))
+    assert_runs(session, tokens())
+    assert (log.compiled, session.compile_seconds) == (1, None)
+    assert session.placement().evidence == "planned"
+
+
+def test_a_package_of_links_runs(mac, package, tmp_path):
+    mac()
+    links = tmp_path / "links.mlpackage"
+    shutil.copytree(package, links, copy_function=lambda a, b: links.joinpath(b).symlink_to(a))
+    assert_runs(load(links), tokens())
+
+
+def test_inputs_that_predict_rejects_are_converted_and_the_callers_are_left_alone(mac, package):
+    mac()
+    ids = tokens()["ids"][::-1].astype(np.int32)[::-1]
+    ids.flags.writeable = False
+    inputs = {"ids": ids, "mask": tokens()["mask"].astype(bool)}
+    assert_runs(load(package), inputs)
+    assert inputs["mask"].dtype == bool
+
+
+def test_an_integer_that_would_wrap_is_refused(mac, package):
+    mac()
+    with pytest.raises(ExportproofError, match="ids has values beyond int32"):
+        load(package).run(tokens() | {"ids": tokens()["ids"] + 2**32})
+
+
+def test_a_scalar_result_comes_back_without_axes_and_a_single_row_keeps_its_own(mac, tmp_path):
+    mac()
+    x = np.ones((1, 3), np.float32)
+    model = of_function(lambda x: {"total": x.sum(), "rows": x.sum(1)}, x=x)
+    outputs = load(export("coreml", model, tmp_path)).run({"x": x})
+    assert {name: array.tolist() for name, array in outputs.items()} == {"total": 3, "rows": [3]}
+
+
+@pytest.mark.parametrize(
+    ("units", "asked", "device"),
+    [
+        ("cpu_and_gpu", "CPU_AND_GPU", "GPU"),
+        ("cpu_and_ne", "CPU_AND_NE", "Neural Engine"),
+        ("all", "ALL", "GPU"),
+    ],
+)
+def test_placement_is_the_plan_for_the_same_compute_units(mac, package, units, asked, device):
+    log = mac()
+    placement = load(package, units).placement()
+    total = sum(inspect(package).ops.values())
+    assert log.loaded == log.planned == [asked]
+    assert (placement.evidence, placement.nodes) == ("planned", {"CPU": total - 3, device: 3})
+    assert f"{3 / total:.0%} {device}" in placement.device
+    assert placement.problems == placement.warnings == ()
+
+
+@pytest.mark.parametrize(("units", "warned"), [("cpu_and_ne", True), ("cpu", False)])
+def test_an_accelerator_that_is_planned_no_op_is_not_claimed(mac, package, units, warned):
+    mac(accelerated=())
+    placement = load(package, units).placement()
+    assert placement.device == f"Core ML ({units}): 100% CPU"
+    assert any("nothing about the Neural Engine" in w for w in placement.warnings) == warned
+
+
+def test_without_a_plan_placement_is_not_verified(mac, package, monkeypatch):
+    mac(version=(14, 3))
+    old = load(package).placement()
+    mac()
+    monkeypatch.setattr(compute_plan, "_MLModelProxy", None)
+    broken = load(package).placement()
+    assert (old.evidence, old.nodes) == (broken.evidence, broken.nodes) == ("not verified", {})
+    assert "14.4" in old.details["compute plan"]
+    assert "not supported" in broken.details["compute plan"]
+
+
+@pytest.mark.parametrize(("units", "needed"), [("all", 14), ("cpu_and_ne", 13)])
+def test_a_macos_that_is_too_old_is_unavailable_not_an_error(mac, package, units, needed):
+    mac(version=(12, 6))
+    with pytest.raises(UnavailableError, match=f"needs macOS {needed} or later, and this is 12.6"):
+        load(package, units)
