@@ -1,0 +1,88 @@
+"""What the tasks that pick a label share: the top label, and the error in probabilities."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from exportproof.arrays import Array
+from exportproof.judge.metrics import sigmoid, softmax
+from exportproof.records.verdicts import Answer
+from exportproof.sources.pretrained import read_json
+from exportproof.tasks.protocol import Pair, Task
+
+
+def label_notes(task: Task) -> dict[str, Any]:
+    config = read_json(task, "config.json")
+    independent = config.get("problem_type") == "multi_label_classification"
+    return {"labels": config.get("id2label", {}), "independent": independent}
+
+
+def logits_name(pair: Pair) -> str:
+    return "logits" if "logits" in pair.reference else next(iter(pair.reference))
+
+
+def logit_rows(pair: Pair) -> tuple[Array, Array]:
+    """The reference's and the port's logits, a row for each answer."""
+    name = logits_name(pair)
+    reference, port = np.atleast_1d(pair.reference[name], pair.port[name])
+    return reference.reshape(-1, reference.shape[-1]), port.reshape(-1, port.shape[-1])
+
+
+def compare_labels(pair: Pair) -> Answer:
+    logits = logit_rows(pair)
+    count = logits[0].shape[-1]
+    squash = sigmoid if pair.notes.get("independent") or count == 1 else softmax
+    ours, theirs = map(squash, logits)
+    error = float(np.abs(ours - theirs).max())
+    metrics, problems = {"max_probability_error": error}, []
+    if (limit := pair.gates.max_probability_error) is not None and error > limit:
+        problems.append(f"a probability is off by {error:.3g} (max_probability_error is {limit:g})")
+    if count == 1:  # a reranker's or a regression's score, which has no label to pick
+        scores = (f"{values[0, 0]:.4g}" for values in logits)
+        return Answer(next(scores), next(scores), tuple(problems), metrics)
+
+    tops = [top.reshape(-1) for top in pair.top(logits_name(pair))]
+    row = int(np.argmax(tops[0] != tops[1]))
+    wanted, given = (int(top[row]) for top in tops)
+    names = [class_name(index, pair.notes) for index in (wanted, given)]
+    if wanted != given:
+        problems.insert(0, f'the top label is "{names[1]}", where the reference has "{names[0]}"')
+    metrics["labels_equal"] = float(wanted == given)
+    if right := labelled_classes(pair, count):
+        metrics["accuracy"] = float(given in right)
+        metrics["reference_accuracy"] = float(wanted in right)
+    return Answer(
+        f"{names[0]} ({ours[row, wanted]:.3f})",
+        f"{names[1]} ({theirs[row, given]:.3f})",
+        tuple(problems),
+        metrics,
+    )
+
+
+def class_name(index: int, notes: Mapping[str, Any]) -> str:
+    return str(notes.get("labels", {}).get(str(index), index))
+
+
+def labelled_classes(pair: Pair, count: int) -> set[int]:
+    """The classes that a case's label names: by name, by a synonym, or else by number.
+
+    A label that names none says nothing of accuracy, and must not pass for a wrong answer.
+    """
+    if pair.label is None:
+        return set()
+    label = _plain(pair.label)
+    names = [str(pair.notes.get("labels", {}).get(str(index), "")) for index in range(count)]
+    return (
+        {index for index, name in enumerate(names) if label == _plain(name)}
+        or {index for index, name in enumerate(names) if label in map(_plain, name.split(","))}
+        or {index for index in range(count) if label == str(index)}
+    )
+
+
+def _plain(label: str) -> str:
+    """pandas writes class 1 as 1.0 once any label in the column is missing."""
+    whole, _, fraction = label.strip().partition(".")
+    if whole.lstrip("-").isdigit() and not fraction.strip("0"):
+        return whole
+    return label.strip().casefold()

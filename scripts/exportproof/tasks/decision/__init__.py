@@ -1,0 +1,1 @@
+"""`decision`: typed questions about a state, as Laya and xDecision answer them."""

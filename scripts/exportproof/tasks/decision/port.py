@@ -1,0 +1,34 @@
+"""Laya's model as the exporters trace it."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from exportproof.tasks.portable import PortableOps
+
+
+def _top_probabilities(func: Callable[..., Any], /, p: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """With one option, laya takes 0 for the runner-up, in a branch that a trace would lose."""
+    return func(torch.cat([p, p[:, :1] * 0], 1), *args, **kwargs)
+
+
+class _DecisionOps(PortableOps):
+    replacements: ClassVar = {**PortableOps.replacements, Tensor.topk: _top_probabilities}
+
+
+class DecisionPort(nn.Module):
+    """It runs laya's own forward(), and keeps its module paths, which a diagnosis names."""
+
+    def __init__(self, model: nn.Module):
+        super().__init__()
+        for name, child in model.named_children():
+            self.add_module(name, child)
+        self.native = model.forward
+        self.training = False
+
+    def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
+        with _DecisionOps():
+            logits, act_logits = self.native(**inputs)
+        return {"logits": logits, "act_logits": act_logits}

@@ -1,0 +1,183 @@
+"""The top option must be equal, and the calibrated probabilities close."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from exportproof.arrays import Arrays
+from exportproof.cases.case import Case
+from exportproof.cases.reading import read_cases
+from exportproof.judge.outputs import settled_argmax
+from exportproof.locations import SAMPLES
+from exportproof.records.fixtures import OutputRule
+from exportproof.records.verdicts import Answer
+from exportproof.signature import Axis, Input, nearest_size
+from exportproof.sources.pretrained import read_json
+from exportproof.tasks.decision.answers import Decided, Question, decide
+from exportproof.tasks.decision.checkpoint import SETTINGS, load_encoder, load_model
+from exportproof.tasks.decision.requests import SLOTTED, Request, read_case
+from exportproof.tasks.protocol import Encoded, Pair, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+WORKLOADS = ("short-question", "short-set", "long-set")  # among the built-in cases
+PLAIN = {"type": "choice", "instructions": "Which?", "criteria": ["a"]}
+
+
+class Decision(Task):
+    outputs: ClassVar = {"logits": OutputRule(mask="marker_mask"), "act_logits": OutputRule()}
+    limits: ClassVar = {"max_probability_error": 0.01}
+
+    def __init__(
+        self,
+        checkpoint: Path | None = None,
+        options: Mapping[str, Any] | None = None,
+        trust_remote_code: bool = False,
+    ):
+        super().__init__(checkpoint, options, trust_remote_code)
+        self.settings = read_json(self, SETTINGS)
+        # At any shorter length, a static artifact would cut states that laya reads whole.
+        self.default_length: int = self.settings.get("max_len", 512)
+
+    @functools.cached_property
+    def encoder(self) -> Any:
+        return load_encoder(self.checkpoint, self.settings)
+
+    def load(self) -> "nn.Module":
+        return load_model(self.checkpoint)
+
+    def cases(self) -> list[Case]:
+        return read_cases(SAMPLES / "decisions.jsonl")
+
+    def encode(self, case: Case, length: int | None) -> Encoded:
+        return self.calls(case, length, {})[0]
+
+    def calls(self, case: Case, length: int | None, declared: Mapping[str, Input]) -> list[Encoded]:
+        whole = Request.of(case, self.encoder)
+        ids, markers = declared.get("input_ids"), declared.get("marker_pos")
+        rows = nearest_size(ids, 0, len(whole.rows))
+        parts = [whole.part(start, rows) for start in range(0, len(whole.rows), rows)]
+        calls = [
+            part.encoded(
+                rows,
+                tokens=length or nearest_size(ids, 1, part.tokens),
+                slots=nearest_size(markers, 1, part.options),
+            )
+            for part in parts
+        ]
+        text = whole.text()
+        calls[0].notes.update(text=text, token_ids=self.encoder.tok(text, verbose=False).input_ids)
+        return calls
+
+    def example(self, case: Case, length: int | None) -> Arrays:
+        """One question a call, with a slot for every option that the length has room for."""
+        request = Request.of(Case("example", "", fields={"questions": {"q": PLAIN}}), self.encoder)
+        tokens = length or self.default_length
+        return request.encoded(1, tokens, self.options.get("slots", tokens // 2)).inputs
+
+    def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
+        tokens = Axis("tokens", high=self.default_length)
+        return {
+            name: {0: Axis("questions")}
+            | ({1: Axis("options") if name in SLOTTED else tokens} if array.ndim > 1 else {})
+            for name, array in inputs.items()
+        }
+
+    def workloads(self) -> dict[str, Case]:
+        built_in = {case.name: case for case in self.cases()}
+        # Under names that none of a user's cases has, as the timer finds them by name.
+        return {n: dataclasses.replace(built_in[n], name=f"built-in {n}") for n in WORKLOADS}
+
+    def end_to_end(self, case: Case) -> Callable[[Callable[[Arrays], Arrays]], object]:
+        def answer(run: Callable[[Arrays], Arrays]) -> list[tuple[float, float]]:
+            request = Request.of(case, self.encoder)
+            encoded = request.encoded(len(request.rows), request.tokens, request.options)
+            decided = decide(_questions(encoded.notes), run(encoded.inputs))
+            return [(one.score, one.confidence) for one in decided]
+
+        return answer
+
+    def variations(self, case: Case) -> list[Case]:
+        """Other counts of rows, tokens and options, with padding in both kinds of mask."""
+        state, questions = read_case(case)
+        key = next(iter(questions))
+        others = {
+            f"{key} ({count})": {**PLAIN, "criteria": list("abcdefg"[:count])} for count in (3, 7)
+        }
+        varied = {
+            "no state": {"state": "", "questions": {key: questions[key]}},
+            "uneven questions": {"state": state, "questions": {key: questions[key], **others}},
+        }
+        return [Case(name, fields=fields) for name, fields in varied.items()]
+
+    def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
+        logits, act_logits = module(**inputs)
+        return {"logits": logits, "act_logits": act_logits}
+
+    def exportable(self, module: "nn.Module") -> "nn.Module":
+        from exportproof.tasks.decision.port import DecisionPort
+
+        return DecisionPort(module)
+
+    def compare(self, pair: Pair) -> Answer | None:
+        if "questions" not in pair.notes:  # a stored reference has tensors alone
+            return None
+        questions = _questions(pair.notes)
+        wanted, given = decide(questions, pair.reference), decide(questions, pair.port)
+        compared = [_compare(*both, pair) for both in zip(wanted, given, strict=True)]
+        problems = tuple(problem for answer in compared for problem in answer.problems)
+        metrics = self.summarise(compared)[0]
+        return Answer("; ".join(map(str, wanted)), "; ".join(map(str, given)), problems, metrics)
+
+    def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
+        metrics, problems = super().summarise(answers)
+        counts = [answer.metrics for answer in answers]
+        for name in ("questions", "input_tokens"):
+            metrics[name] = sum(count[name] for count in counts)
+        equal = sum(count["top_options_equal"] * count["questions"] for count in counts)
+        return metrics | {"top_options_equal": equal / metrics["questions"]}, problems
+
+
+def _questions(notes: Mapping[str, Any]) -> list[Question]:
+    return msgspec.convert(notes["questions"], list[Question])
+
+
+def _compare(wanted: Decided, given: Decided, pair: Pair) -> Answer:
+    question = wanted.question
+    errors = {
+        "probability": float(np.abs(wanted.probabilities - given.probabilities).max()),
+        "action": abs(wanted.action - given.action),
+        "confidence": abs(wanted.confidence - given.confidence),
+        "answer_confidence": abs(wanted.answer_confidence - given.answer_confidence),
+    }
+    if question.type == "score":
+        errors["score"] = abs(wanted.score - given.score)
+    ours = int(wanted.logits.argmax())
+    theirs = int(settled_argmax(wanted.logits, given.logits, pair.noise.get("logits"), pair.gates))
+
+    problems = []
+    if ours != theirs:
+        problems.append(
+            f'the top option of "{question.key}" is "{question.options[theirs]}", '
+            f'where the reference has "{question.options[ours]}"'
+        )
+    limit = pair.gates.max_probability_error
+    for name, subject in (("probability", "a probability"), ("action", "the action probability")):
+        if limit is not None and errors[name] > limit:
+            problems.append(
+                f'{subject} of "{question.key}" is off by {errors[name]:.3g} '
+                f"(max_probability_error is {limit:g})"
+            )
+    metrics = {
+        "questions": 1,
+        "input_tokens": question.tokens,
+        "top_options_equal": float(ours == theirs),
+        **{f"max_{name}_error": error for name, error in errors.items()},
+    }
+    return Answer(str(wanted), str(given), tuple(problems), metrics)

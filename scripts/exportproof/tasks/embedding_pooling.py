@@ -1,0 +1,55 @@
+"""Token vectors to one vector, in the ways that sentence-transformers' Pooling has."""
+
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any, TypeVar
+
+from exportproof.errors import ExportproofError
+
+# In the order in which several modes are concatenated.
+FLAGS = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+BELOW_ANY_TOKEN = -60_000.0  # and still finite in FP16
+
+Values = TypeVar("Values")
+
+
+def modes_of(config: Mapping[str, Any]) -> list[str]:
+    """Newer checkpoints name their modes, and older ones have a flag for each."""
+    named = config.get("pooling_mode")
+    modes = [named] if isinstance(named, str) else list(named or ())
+    modes = modes or [mode for flag, mode in FLAGS.items() if config.get(flag)]
+    if not modes or not set(modes) <= set(FLAGS.values()):
+        raise ExportproofError(
+            f"The checkpoint's pooling config gives {', '.join(modes) or 'no mode'}, where one of "
+            f"{', '.join(FLAGS.values())} is expected."
+        )
+    return modes
+
+
+def pool(xp: ModuleType, tokens: Values, mask: Values, modes: Sequence[str]) -> Values:
+    """[batch, tokens, width] to [batch, width × modes], in numpy or in torch (`xp`).
+
+    The mask is [batch, tokens], of the tokens' own type.
+    """
+    parts = [_pool(xp, tokens, mask, mode) for mode in modes]
+    return parts[0] if len(parts) == 1 else xp.hstack(parts)
+
+
+def _pool(xp: ModuleType, tokens: Any, mask: Any, mode: str) -> Any:
+    if mode == "cls":
+        return tokens[:, 0]
+    mask = mask[:, :, None]
+    if mode == "max":
+        return xp.amax(tokens * mask + BELOW_ANY_TOKEN * (1 - mask), 1)
+    if mode == "lasttoken":
+        return (tokens * mask * (mask.cumsum(1) == mask.sum(1)[:, None])).sum(1)
+    weights = mask * xp.ones_like(mask).cumsum(1) if mode == "weightedmean" else mask
+    total = weights.sum(1).clip(min=1)
+    return (tokens * weights).sum(1) / (total**0.5 if mode == "mean_sqrt_len_tokens" else total)

@@ -1,0 +1,37 @@
+"""GLiFormer's classification head as a graph: positions come in, where it would search for them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from exportproof.tasks.portable import MASKED, PortableOps
+
+
+class LabelScoringPort(nn.Module):
+    """It keeps the source's module paths, which a diagnosis names."""
+
+    def __init__(self, model: Any):
+        super().__init__()
+        self.token_rep_layer = model.token_rep_layer
+        self.heads: Any = nn.ModuleDict({"classification": model.heads["classification"]})
+        self.eval()
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        parent_position: Tensor,
+        category_positions: Tensor,
+    ) -> dict[str, Tensor]:
+        head = self.heads["classification"]
+        with PortableOps():
+            tokens = self.token_rep_layer(input_ids=input_ids, attention_mask=attention_mask)
+        parent, labels = (_at(tokens, where) for where in (parent_position, category_positions))
+        fused = head.anchor_modeling.proj(torch.cat([parent.expand_as(labels), labels], -1))
+        logits = head.scorer(tokens[:, 0], fused)
+        return {"logits": logits.masked_fill(category_positions == 0, MASKED)}
+
+
+def _at(tokens: Tensor, positions: Tensor) -> Tensor:
+    return tokens.gather(1, positions.long()[:, :, None].expand(-1, -1, tokens.shape[-1]))

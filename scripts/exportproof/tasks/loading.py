@@ -1,0 +1,27 @@
+"""A task by its name in the config."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from exportproof import registry
+from exportproof.config.specs import Code
+from exportproof.errors import ExportproofError
+from exportproof.sources.user_code import load_attribute
+from exportproof.tasks.protocol import Task
+
+
+def make_task(
+    name: str | Code,
+    checkpoint: Path | None = None,
+    options: Mapping[str, Any] | None = None,
+    trust_remote_code: bool = False,
+) -> Task:
+    if isinstance(name, Code):
+        kind = load_attribute(name.file, name.name)
+        if not (isinstance(kind, type) and issubclass(kind, Task)):
+            raise ExportproofError(f"{name} must be a subclass of exportproof.tasks.Task.")
+    else:
+        module, _, attribute = registry.TASKS[name].implementation.partition(":")
+        kind = getattr(registry.module(module), attribute)
+    return kind(checkpoint, options, trust_remote_code)

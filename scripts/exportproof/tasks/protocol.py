@@ -1,0 +1,177 @@
+"""What a task provides. Only `encode` has no default."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from exportproof.arrays import Array, Arrays
+from exportproof.cases.case import Case
+from exportproof.errors import ExportproofError
+from exportproof.fixtures.seeded import Sizes, seeded_inputs
+from exportproof.judge.outputs import settled_argmax
+from exportproof.records.fixtures import OutputRule
+from exportproof.records.verdicts import Answer, Gates
+from exportproof.signature import Axis, Input, Signature
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A case as the model takes it."""
+
+    inputs: Arrays  # by forward()'s argument names, with a batch axis where the model has one
+    cut: str | None = None  # what was cut off to fit, such as "cut from 300 to 128 tokens"
+    notes: dict[str, Any] = field(default_factory=dict)  # JSON that `compare` gets back
+    remark: str | None = None  # a sentence for the notes of every row that gets this case
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The reference's and the port's outputs for one case: finite, and of equal shapes."""
+
+    inputs: Arrays
+    reference: Arrays
+    port: Arrays
+    label: str | None
+    notes: Mapping[str, Any]  # the task's `notes()` and the case's, merged
+    gates: Gates
+    noise: Mapping[str, float]
+
+    def top(self, output: str) -> tuple[Array, Array]:
+        """Both argmaxes over the last axis. Where the reference is a near tie, they are equal."""
+        reference = self.reference[output]
+        port = settled_argmax(reference, self.port[output], self.noise.get(output), self.gates)
+        return reference.argmax(-1), port
+
+
+class Task:
+    """Import ML libraries inside methods: verdicts are worked out without them.
+
+    For that, a task is made without a checkpoint, and `compare` and `summarise` are all that is
+    called. What they need from the checkpoint, such as label names, goes through `notes`.
+    """
+
+    outputs: ClassVar[Mapping[str, OutputRule]] = {}  # those to export and compare; empty for all
+    default_length: int | None = None  # of static artifacts; None if cases have none
+
+    def __init__(
+        self,
+        checkpoint: Path | None = None,
+        options: Mapping[str, Any] | None = None,
+        trust_remote_code: bool = False,
+    ):
+        self.checkpoint = checkpoint
+        self.options = options or {}
+        self.trust_remote_code = trust_remote_code
+        self.warnings: list[str] = []  # about the source; every row of the model shows them
+
+    def load(self) -> "nn.Module":
+        """The source model, from the checkpoint's folder. It is not asked of a function source."""
+        from exportproof.sources.pretrained import load_model
+
+        return load_model(self)
+
+    def cases(self) -> list[Case]:
+        """The built-in cases, for a config that names none."""
+        return []
+
+    def encode(self, case: Case, length: int | None) -> Encoded:
+        """Tensors of exactly that length, cut or padded; of the case's own length for None."""
+        raise ExportproofError(f"The task {type(self).__name__} needs an `encode` method.")
+
+    def dynamic_axes(self, inputs: Arrays) -> Mapping[str, Mapping[int, Axis]] | None:
+        """By input and position. None: find out by trying other sizes on the source."""
+        return None
+
+    def compare(self, pair: Pair) -> Answer | None:
+        """The task's own check of one case. The numeric gates apply whatever it says."""
+        return None
+
+    def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
+        """Metrics over all cases, and sentences that fail the row.
+
+        By default, metrics named `max_…` or `min_…` give their extreme, and others their mean.
+        """
+        metrics = {}
+        for name in dict.fromkeys(name for answer in answers for name in answer.metrics):
+            values = [answer.metrics[name] for answer in answers if name in answer.metrics]
+            extreme = {"max_": max(values), "min_": min(values)}.get(name[:4])
+            metrics[name] = sum(values) / len(values) if extreme is None else extreme
+        return metrics, []
+
+    def notes(self) -> dict[str, Any]:
+        return {}
+
+    # The hooks below serve the built-in tasks. They are not public.
+
+    # Gates at every precision, unless the user sets them.
+    limits: ClassVar[Mapping[str, float]] = {}
+
+    def example(self, case: Case, length: int | None) -> Arrays:
+        """What the exporters trace with. It gives a static artifact its shapes."""
+        return self.encode(case, length).inputs
+
+    def calls(
+        self, case: Case, length: int | None, declared: Mapping[str, Input]
+    ) -> list[Encoded] | None:
+        """A case in shapes that the artifact declares, where more can vary than a length."""
+        return None
+
+    def variations(self, case: Case) -> list[Case] | None:
+        """Probes, where inputs point into one another. None: vary the tensors themselves."""
+        return None
+
+    def workloads(self) -> Mapping[str, Case]:
+        """What to time when the config does not say. Empty: the first case."""
+        return {}
+
+    def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
+        """The unpatched source's result."""
+        return module(**inputs)
+
+    def exportable(self, module: "nn.Module") -> "nn.Module":
+        """What the exporters trace. It is never the reference."""
+        return module
+
+    def has_cases(self) -> bool:
+        """If not, and the config names none, each artifact gets inputs from `seeded`."""
+        return bool(self.cases())
+
+    def seeded(self, sizes: Sizes, seed: int) -> Encoded:
+        """Made-up inputs, in the shapes that an artifact declares."""
+        if sizes.signature is None:
+            raise ExportproofError(
+                "Neither the source nor the port declares its inputs. Give the model `cases`."
+            )
+        return Encoded(seeded_inputs(sizes.signature, sizes.axes, seed))
+
+    def arranged(self, inputs: Arrays, signature: Signature) -> Arrays:
+        """The same values in an artifact's own layout, which `reference` must take as well."""
+        return inputs
+
+    def shared(self, reference: Arrays, port: Arrays) -> tuple[Arrays, Arrays]:
+        """The reference's outputs that this port owes, and the port's under the same names."""
+        return reference, port
+
+    def length_for(self, size: int, likely: int | None) -> int:
+        """A length at which the first input has `size` on its second axis: `likely`, if it does."""
+        return size
+
+    def supply(self, name: str, inputs: Arrays) -> Array | None:
+        """An input that a ready-made port wants, and that the source works out for itself."""
+        return None
+
+    def end_to_end(self, case: Case) -> Callable[[Callable[[Arrays], Arrays]], object] | None:
+        """What an application does with a case, to be timed whole: encode, `run`, answer.
+
+        `run` is called once, with the inputs of `encode(case, None)`. It pads them to a static
+        artifact's shapes, so its outputs can be larger than the source's.
+        """
+        return None
+
+    def stress(self, case: Case, length: int | None) -> Mapping[str, Encoded] | None:
+        """Extreme inputs by name. None: scale the real-valued tensors."""
+        return None

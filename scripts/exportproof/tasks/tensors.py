@@ -1,0 +1,111 @@
+"""`tensors`: any module, on arrays as they are. The numeric gates are its only check."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from exportproof.arrays import Array, Arrays
+from exportproof.cases.case import Case
+from exportproof.cases.tensors import read_tensors
+from exportproof.errors import ExportproofError
+from exportproof.fixtures.seeded import Sizes
+from exportproof.sources.pretrained import is_pretrained, load_part
+from exportproof.tasks.protocol import Encoded, Task
+from exportproof.tasks.text import implied_input
+
+SEEDS = 3
+TOKENS = 16
+# Another length than the encoder's, whose mask would else be taken for the decoder's too.
+DECODER_TOKENS = 6
+SAMPLES = 16_000
+IMAGE_SIDE = 224
+
+
+class Tensors(Task):
+    def cases(self) -> list[Case]:
+        return [Case(f"seed-{seed}", fields={"seed": seed}) for seed in range(SEEDS)]
+
+    def has_cases(self) -> bool:
+        return False
+
+    def encode(self, case: Case, length: int | None) -> Encoded:
+        if case.tensors is not None:
+            arrays = read_tensors(case.tensors)
+            # numpy's default is FP64, and the reference is FP32.
+            return Encoded(
+                {n: a.astype(np.float32) if a.dtype.kind == "f" else a for n, a in arrays.items()}
+            )
+        if case.origin:
+            raise ExportproofError(
+                f"{case.origin} is no .npz file, and this model's task takes only those. If it "
+                "was inferred, name the right `task`."
+            )
+        return self.seeded(Sizes(length=length), case.fields["seed"])
+
+    def seeded(self, sizes: Sizes, seed: int) -> Encoded:
+        if not is_pretrained(self):
+            return super().seeded(sizes, seed)
+        if inputs := _Drawer(sizes, seed).inputs(self._config):
+            return Encoded(inputs)
+        if sizes.signature is None:
+            raise ExportproofError(
+                "The checkpoint's config does not say what the model takes. Give it `cases`: a "
+                "folder with one .npz a case, keyed by forward()'s argument names."
+            )
+        return super().seeded(sizes, seed)
+
+    def supply(self, name: str, inputs: Arrays) -> Array | None:
+        return implied_input(name, inputs) if is_pretrained(self) else None
+
+    @functools.cached_property
+    def _config(self) -> dict[str, Any]:
+        """With its class's defaults, which config.json may leave out."""
+        return load_part(self, "AutoConfig").to_dict()
+
+
+class _Drawer:
+    """Inputs for a transformers model, as far as its config tells what it takes."""
+
+    def __init__(self, sizes: Sizes, seed: int):
+        self.sizes, self.random = sizes, np.random.default_rng(seed)
+
+    def inputs(self, config: dict[str, Any]) -> dict[str, Array]:
+        if isinstance(text := config.get("text_config"), dict):
+            # A chat model takes pixels only beside its image tokens. CLIP always takes both.
+            chat = any(key.startswith("image_token") for key in config)
+            vision = {} if chat else config.get("vision_config") or {}
+            return self._encoder(text) | self._encoder(vision)
+        encoder, decoder = (
+            part if isinstance(part := config.get(name), dict) else config
+            for name in ("encoder", "decoder")
+        )
+        inputs = self._encoder(encoder)
+        if inputs and config.get("is_encoder_decoder") and decoder.get("vocab_size"):
+            batch = len(next(iter(inputs.values())))
+            inputs |= self._ids("decoder_input_ids", decoder, batch, DECODER_TOKENS)
+        return inputs
+
+    def _encoder(self, config: dict[str, Any]) -> dict[str, Array]:
+        length = self.sizes.length
+        if "num_mel_bins" in config and "max_source_positions" in config:
+            frames = 2 * config["max_source_positions"]
+            return self._noise("input_features", config["num_mel_bins"], frames)
+        if "num_mel_bins" in config and config.get("max_length"):
+            return self._noise("input_values", config["max_length"], config["num_mel_bins"])
+        if "conv_stride" in config:
+            return self._noise("input_values", length or SAMPLES)
+        if "num_channels" in config:
+            size = config.get("image_size") or IMAGE_SIDE
+            sides = size if isinstance(size, list | tuple) else [size, size]
+            return self._noise("pixel_values", config["num_channels"], *sides)
+        if config.get("vocab_size"):
+            inputs = self._ids("input_ids", config, 1, length or TOKENS)
+            return inputs | {"attention_mask": np.ones_like(inputs["input_ids"])}
+        return {}
+
+    def _noise(self, name: str, *shape: int) -> dict[str, Array]:
+        return {name: self.random.standard_normal(self.sizes.of(name, 1, *shape), np.float32)}
+
+    def _ids(self, name: str, config: dict[str, Any], *shape: int) -> dict[str, Array]:
+        return {name: self.random.integers(config["vocab_size"], size=self.sizes.of(name, *shape))}

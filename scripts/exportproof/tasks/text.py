@@ -1,0 +1,116 @@
+"""What the tasks on text share: the tokenizer, its padding and its cuts."""
+
+import functools
+import inspect
+from typing import Any, ClassVar
+
+import numpy as np
+
+from exportproof.arrays import Array, Arrays
+from exportproof.cases.case import Case
+from exportproof.cases.reading import read_cases
+from exportproof.errors import ExportproofError
+from exportproof.locations import SAMPLES
+from exportproof.signature import Axis
+from exportproof.sources.pretrained import is_pretrained, load_part
+from exportproof.tasks.protocol import Encoded, Task
+
+USUAL_LENGTH = 128
+UNSTATED_LIMIT = 512
+# These count positions from the padding id, which takes up the first two.
+OFFSET_POSITIONS = ("roberta", "camembert", "longformer", "mpnet", "data2vec-text")
+
+
+class TextTask(Task):
+    samples: ClassVar[str] = "reviews.jsonl"
+
+    @functools.cached_property
+    def default_length(self) -> int:  # type: ignore[override]
+        return min(USUAL_LENGTH, self.longest) if is_pretrained(self) else USUAL_LENGTH
+
+    @functools.cached_property
+    def config(self) -> Any:
+        return load_part(self, "AutoConfig")
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = load_part(self, "AutoTokenizer")
+        # Where its files are missing, transformers makes one up, to which every word is unknown.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise ExportproofError(
+                "The checkpoint has no tokenizer. Save one into it, or use `task: tensors`."
+            )
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+        return tokenizer
+
+    @functools.cached_property
+    def longest(self) -> int:
+        """A tokenizer that states no limit says 1e30, so the model is asked too."""
+        positions = getattr(self.config, "max_position_embeddings", None) or 0
+        if positions <= 0:
+            positions = UNSTATED_LIMIT
+        elif any(family in self.config.model_type for family in OFFSET_POSITIONS):
+            positions -= 2
+        return int(min(self.tokenizer.model_max_length, positions))
+
+    @functools.cached_property
+    def has_token_types(self) -> bool:
+        """DistilBERT has none, though its tokenizer is BERT's and makes them."""
+        from transformers import MODEL_MAPPING
+
+        if getattr(self.config, "type_vocab_size", None) == 0:
+            return False
+        base = MODEL_MAPPING.get(type(self.config), None)
+        if not isinstance(base, type):
+            return True
+        return "token_type_ids" in inspect.signature(base.forward).parameters  # type: ignore[attr-defined]
+
+    def cases(self) -> list[Case]:
+        return read_cases(SAMPLES / self.samples) if is_pretrained(self) else []
+
+    def encode(self, case: Case, length: int | None) -> Encoded:
+        if case.text is None:
+            raise ExportproofError(
+                f"{case.origin or case.name} has no `text`, which this task needs."
+            )
+        if length is not None and length > self.longest:
+            raise ExportproofError(
+                f"A length of {length} is asked for, but the model takes {self.longest} tokens "
+                "at most."
+            )
+        ids = self.tokenizer(case.text, verbose=False)["input_ids"]
+        # A tokenizer that adds no special tokens leaves nothing of an empty text.
+        texts = [case.text if ids else self.tokenizer.bos_token or self.tokenizer.pad_token]
+        if (second := case.fields.get("text_pair")) is not None:
+            texts.append(str(second))
+        whole = len(self.tokenizer(*texts, verbose=False)["input_ids"])
+        limit = length or self.longest
+        batch = self.tokenizer(
+            *texts,
+            truncation=True,
+            max_length=limit,
+            padding="max_length" if length else False,
+            return_tensors="np",
+        )
+        if not self.has_token_types:
+            batch.pop("token_type_ids", None)
+        return Encoded(
+            {name: np.asarray(array, np.int64) for name, array in batch.items()},
+            cut=f"cut from {whole} to {limit} tokens" if whole > limit else None,
+            notes={"text": case.text, "token_ids": ids},
+        )
+
+    def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
+        return {name: {0: Axis("batch"), 1: Axis("tokens", high=self.longest)} for name in inputs}
+
+    def supply(self, name: str, inputs: Arrays) -> Array | None:
+        return implied_input(name, inputs)
+
+
+def implied_input(name: str, inputs: Arrays) -> Array | None:
+    """What a transformers model assumes when it is not given these."""
+    if (ids := inputs.get("input_ids")) is None:
+        return None
+    positions = np.broadcast_to(np.arange(ids.shape[-1]), ids.shape)
+    return {"token_type_ids": np.zeros_like(ids), "position_ids": positions}.get(name)

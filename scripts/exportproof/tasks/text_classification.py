@@ -1,0 +1,35 @@
+"""`text-classification`: the top label must be equal, and the probabilities close."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from exportproof.arrays import Arrays
+from exportproof.records.fixtures import OutputRule
+from exportproof.records.verdicts import Answer
+from exportproof.signature import Axis
+from exportproof.sources.pretrained import load_model
+from exportproof.tasks.classification import compare_labels, label_notes
+from exportproof.tasks.protocol import Pair
+from exportproof.tasks.text import TextTask
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class TextClassification(TextTask):
+    outputs: ClassVar = {"logits": OutputRule(argmax=True)}
+
+    def load(self) -> "nn.Module":
+        return load_model(self, "AutoModelForSequenceClassification")
+
+    def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
+        axes = super().dynamic_axes(inputs)
+        # A decoder finds each row's last token by the padding id. Without one it takes no batch.
+        if getattr(self.config, "pad_token_id", None) is None:
+            return {name: {1: by_position[1]} for name, by_position in axes.items()}
+        return axes
+
+    def notes(self) -> dict[str, Any]:
+        return label_notes(self)
+
+    def compare(self, pair: Pair) -> Answer:
+        return compare_labels(pair)
