@@ -1,0 +1,1 @@
+"""Metrics, gates and probes: pure functions of arrays."""

@@ -1,0 +1,105 @@
+"""Inputs that expose what one example hides, made from the user's own cases."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from exportproof.arrays import Arrays, is_mask
+from exportproof.judge.padding import is_inverted, moved_left, padded_right
+from exportproof.judge.resizing import dynamic_groups, other_sizes, resized, strands_mask, variation
+from exportproof.signature import Input
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    inputs: Arrays
+    padded: str | None = None  # the mask in which it made padding
+    otherwise: "Probe | None" = None  # to try where the source breaks on this one
+
+
+def probes(
+    cases: Sequence[Arrays], declared: Mapping[str, Input], implied: Collection[str] = ()
+) -> Iterator[Probe]:
+    """`declared` is by the cases' input names. The caller drops those that do not fit it.
+
+    `implied` inputs keep their values, as the artifact has those built in.
+    """
+    base = _lively(cases)
+    sized = list(_resizings(base, declared))
+    yield from sized
+    rows = {len(array) for array in base.values() if array.ndim > 1}
+    if len(rows) == 1 and (count := rows.pop()) > 1:
+        batch = frozenset((name, 0) for name, a in base.items() if a.shape[:1] == (count,))
+        if all((base[name] == base[name][:1]).all() for name, _ in batch):
+            yield Probe("distinct rows", resized(resized(base, batch, 1), batch, count))
+    for name, mask in base.items():
+        if is_mask(name, mask) and mask.ndim in (1, 2):
+            yield from _paddings(base, name, sized)
+    # An input that is the same in every case may as well have been traced as a constant.
+    unvaried = [n for n in base if all(np.array_equal(c[n], cases[0][n]) for c in cases)]
+    yield from _other_values(base, [n for n in unvaried if base[n].size and n not in implied])
+
+
+def stress(cases: Sequence[Arrays]) -> Iterator[Probe]:
+    base = _lively(cases)
+    real = [name for name, array in base.items() if array.dtype.kind == "f" and "mask" not in name]
+    for name, gain in (("silence", 0), ("very quiet", 1e-3), ("very loud", 100)) if real else ():
+        yield Probe(name, {**base, **{n: base[n] * base[n].dtype.type(gain) for n in real}})
+
+
+def _lively(cases: Sequence[Arrays]) -> Arrays:
+    """The first case that is not a dummy of constants, on which little can go wrong."""
+    for case in cases:
+        if any(a.size and (a != a.flat[0]).any() for n, a in case.items() if not is_mask(n, a)):
+            return case
+    random = np.random.default_rng(0)
+    return {
+        name: (a + random.random(a.shape)).astype(a.dtype)
+        if a.dtype.kind == "f" and a.size > 1
+        else a
+        for name, a in cases[0].items()
+    }
+
+
+def _resizings(base: Arrays, declared: Mapping[str, Input]) -> Iterator[Probe]:
+    for label, (group, axis) in dynamic_groups(base, declared).items():
+        if not strands_mask(base, group):
+            name, index = min(member for member in group if member[0] in declared)
+            size = base[name].shape[index]
+            for other in other_sizes(size, index, axis, declared[name]):
+                # A source with patches or strides may take only multiples of the size.
+                doubled = None
+                if other > size and 2 * size <= (axis.high or 2 * size):
+                    doubled = Probe(f"{label}={2 * size}", resized(base, group, 2 * size))
+                yield Probe(f"{label}={other}", resized(base, group, other), otherwise=doubled)
+
+
+def _paddings(base: Arrays, name: str, sized: Sequence[Probe]) -> Iterator[Probe]:
+    inverted = is_inverted(base[name])
+    padded = None if inverted else name
+    suffix = "" if sum(is_mask(n, a) for n, a in base.items()) == 1 else f" in {name}"
+    if right := padded_right(base, name):
+        yield Probe(f"right padding{suffix}", right, padded)
+        yield Probe(f"left padding{suffix}", moved_left(right, name, inverted), padded)
+    # With the same padding in every row, one row's mask could stand in for all of them.
+    candidates = (base, *(probe.inputs for probe in sized))
+    batches = (c for c in candidates if c[name].ndim == 2 and len(c[name]) > 1)
+    if (batch := next(batches, None)) and (ragged := padded_right(batch, name, ragged=True)):
+        yield Probe(f"ragged batch{suffix}", ragged, padded)
+
+
+def _other_values(base: Arrays, names: Sequence[str]) -> Iterator[Probe]:
+    varied = {name: np.asarray(variation(name, base[name], 0, 1)) for name in names}
+    if varied:
+        yield Probe("other values", {**base, **varied})
+    # Shifting and scaling leave token types, a speaker's id or a state of zeros as they were.
+    # Each gets a probe of its own, as the source may take no other value for it.
+    for name, array in varied.items():
+        if "mask" not in name and np.array_equal(array, base[name]):
+            values = array.flatten()
+            tail = values[len(values) // 2 :]
+            # Below a count or an id lies another valid one. A scale must not become zero.
+            tail[:] = tail + np.where((tail != 0) & (array.dtype.kind != "f"), -1, 1)
+            yield Probe(f"other {name}", {**base, name: values.reshape(array.shape)})

@@ -1,0 +1,51 @@
+"""The loss from quantisation: torch on a file's dequantised weights, against the source."""
+
+import dataclasses
+from pathlib import Path
+
+from exportproof.arrays import load_arrays
+from exportproof.judge.gates import DEFAULTS
+from exportproof.judge.samples import Judge
+from exportproof.records.verdicts import OutputResult
+
+
+def quantisation_loss(judge: Judge, fixture: Path) -> tuple[dict[str, float], list[str]]:
+    """Metrics, and sentences that fail the row. They are the same on every backend."""
+    quantised = dataclasses.replace(judge, gates=DEFAULTS["quantised"])
+    outputs: list[OutputResult] = []
+    answers, reasons = [], []
+    for sample in (sample for sample in judge.fixture.samples if sample.kind == "case"):
+        arrays = (load_arrays(fixture / p / sample.file) for p in ("inputs", "source", "reference"))
+        result = quantised.sample(sample, *arrays)
+        outputs += result.outputs
+        answers += [result.answer] if result.answer else []
+        reasons += [
+            f'case {sample.name}: once quantised, output "{output.name}" {excess}.'
+            for output in result.outputs
+            if (excess := _excess(output, judge))
+        ]
+    # Of the task's metrics, those that compare two answers.
+    summarised = judge.task.summarise(answers)[0] if answers else {}
+    metrics = {
+        name: value
+        for name, value in summarised.items()
+        if name.startswith(("max_", "min_")) or name.endswith("_equal")
+    }
+    errors = [output.max_abs_error for output in outputs if output.max_abs_error is not None]
+    if len(errors) == len(outputs):
+        metrics["max_abs_error"] = max(errors)
+        if ratios := [output.snr_db for output in outputs if output.snr_db is not None]:
+            metrics["snr_db"] = min(ratios)
+    return {f"quantisation_{name}": value for name, value in metrics.items()}, reasons
+
+
+def _excess(output: OutputResult, judge: Judge) -> str | None:
+    floor, limit = judge.gates.min_quantisation_snr_db, judge.gates.max_quantisation_error
+    floor = DEFAULTS["quantised"].min_snr_db if floor is None else floor
+    if output.max_abs_error is None:
+        return "is not finite, or has another shape"
+    if output.snr_db is not None and output.snr_db < floor:
+        return f"has an SNR of {output.snr_db:.1f} dB (min_quantisation_snr_db is {floor:g})"
+    if limit is not None and output.max_abs_error > limit:
+        return f"is off by {output.max_abs_error:.3g} (max_quantisation_error is {limit:g})"
+    return None
