@@ -1,0 +1,1 @@
+"""Locate a fault in a port, and search for an FP32 repair."""

@@ -1,0 +1,223 @@
+"""From a traced run and the source to a diagnosis."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from exportproof.arrays import Array, Arrays
+from exportproof.diagnose.causes import Stretch, explain
+from exportproof.diagnose.figures import percent, relative_error
+from exportproof.diagnose.locating import GROSS, ROUNDING, Origin, Splices, locate
+from exportproof.diagnose.matching import Match, match
+from exportproof.diagnose.replay import Call, Point, Replay
+from exportproof.diagnose.scopes import Scopes, lineage
+from exportproof.diagnose.symptom import Symptom
+from exportproof.diagnose.trace import WEIGHTED, Node, Trace
+from exportproof.records.verdicts import Diagnosis, LayerError
+from exportproof.sources.source import Source
+
+MODEL = "(model)"  # the root's name in the series, as its path is empty
+# These prepare an input for the module that it goes into.
+QUANTISING = {
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "DynamicQuantizeLinear",
+    "quantize",
+    "dequantize",
+}
+REPRODUCED = 0.25  # of the row's error: what a traced run must show to stand for it
+
+
+class Comparison:
+    def __init__(self, source: Source, inputs: Arrays, trace: Trace, symptom: Symptom):
+        self.trace, self.row = trace, symptom
+        port = trace.values[symptom.output].reshape(symptom.port.shape)
+        self.symptom = dataclasses.replace(symptom, port=port)
+        self.replay = Replay(source, inputs)
+        self.scopes = Scopes(trace, self.replay.modules)
+        self.matches, outputs = match(self.replay, self.scopes)
+        self.own_output = outputs[symptom.expected.name]
+
+    def diagnosis(self, precision: str, traced: str) -> Diagnosis:
+        """`traced` says how the values were had, as in "in the emulator"."""
+        blank = Diagnosis("", sample=self.row.sample.name, layers=_series(self.matches))
+        if self.symptom.error < REPRODUCED * self.row.error or (
+            math.isinf(self.row.error) and math.isfinite(self.symptom.error)
+        ):
+            return dataclasses.replace(
+                blank,
+                explanation=f"{self.row}, but by only {percent(self.symptom.error)} when the graph "
+                f"is run node by node {traced}. So the fault comes from how the row's runtime runs "
+                "it: its optimiser, its kernels or its hardware.",
+            )
+        splices = Splices(
+            self.replay, self.matches, self.trace.values, self.symptom, self.own_output
+        )
+        origin = locate(splices, precision)
+        if origin is None:
+            return self._diffuse(blank, precision, traced)
+        stretch, owners = self._stretch(origin.position), self._owners(origin.position)
+        if detour := self._detour(origin, stretch, precision):
+            cause = explain(detour, precision)
+            culprit = self.scopes.of.get(cause.node) if cause.node else None
+            place = f"in {culprit}" if culprit else f"on the way into {owners[0]}"
+        else:
+            cause = explain(stretch, precision)
+            culprit = self._culprit(owners, cause.node)
+            place = _place(culprit, owners)
+        return dataclasses.replace(
+            blank,
+            explanation=f"{self._opening(traced)} It starts {place}{cause}{self._figures(origin)}",
+            culprit=culprit or None,
+            node=cause.node.name if cause.node else None,
+            cause=cause.kind,
+        )
+
+    def _opening(self, traced: str) -> str:
+        """onnxruntime runs an FP16 graph mostly in FP32, unless it has to show every value."""
+        if REPRODUCED * self.symptom.error <= self.row.error:
+            return f"{self.row}."
+        return f"{self.row}. Run node by node {traced}, it is {self.symptom.state}."
+
+    def _diffuse(self, blank: Diagnosis, precision: str, traced: str) -> Diagnosis:
+        text = f"{self._opening(traced)} No one module stands out: the error builds up gradually."
+        if layers := [layer for layer in blank.layers if layer.own_error]:
+            top = max(layers, key=lambda layer: layer.own_error or 0)
+            text += f" The largest own error, {percent(top.own_error or 0)}, is in {top.name}."
+        rounded = precision != "fp32"
+        return dataclasses.replace(
+            blank, explanation=text, cause="lost precision" if rounded else None
+        )
+
+    def _stretch(self, position: int) -> Stretch:
+        earlier = [match.value for match in self.matches[:position]]
+        value = self.matches[position].value if position < len(self.matches) else self.row.output
+        nodes = self.trace.ancestors([value], set(self.trace.ancestors(earlier)))
+        rounded = partial(self._with_fp16_weights, position)
+        return Stretch(self.trace, nodes, value, self._source_at(position), rounded)
+
+    def _detour(self, origin: Origin, stretch: Stretch, precision: str) -> Stretch | None:
+        """Nodes that change a module's input on its way in, as a live dropout does."""
+        if origin.position == len(self.matches):
+            return None
+        found = self.matches[origin.position]
+        module, given = found.point.owner.module, self.replay.first_input(found.point.owner)
+        before = next((m.value for m in self.matches[: origin.position] if m.point is given), None)
+        if before is None or not self.replay.is_leaf(module):
+            return None
+        values, entering = self.trace.values, self.scopes.entering(module)
+        least = max(found.own_error / GROSS, ROUNDING[precision])
+        for node in (node for node in stretch.nodes if node.op not in QUANTISING):
+            for name in (name for name in node.outputs if name in entering and name in values):
+                # Without a scope, the node might be the first half of the module itself.
+                whole = all(user.op.lower() in WEIGHTED for user in self.trace.consumers[name])
+                apart = (whole or node in self.scopes.of) and values[name].shape == values[
+                    before
+                ].shape
+                if apart and relative_error(values[before], values[name]) > least:
+                    nodes = [n for n in self.trace.ancestors([name]) if n in stretch.nodes]
+                    return Stretch(self.trace, nodes, name, values[before], lambda: None)
+        return None
+
+    def _source_at(self, position: int) -> Array:
+        """What the source makes of the port's values at all the earlier matches."""
+        names = {match.point: match.value for match in self.matches[:position]}
+        wanted = self.matches[position].point if position < len(self.matches) else None
+        found = []
+
+        def splice(point: Point, tensor: Array) -> Array | None:
+            if point is wanted:
+                found.append(tensor.copy())
+            if point not in names:
+                return None
+            port = self.trace.values[names[point]].reshape(tensor.shape)
+            return np.where(np.isfinite(port), port, tensor)
+
+        output = self.replay.run(splice)[self.symptom.expected.name]
+        return found[0] if found else output
+
+    def _with_fp16_weights(self, position: int) -> Array | None:
+        module = self.replay.modules[self._owners(position)[0]]
+        weights = [
+            t.data for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()
+        ]
+        saved = [weight.clone() for weight in weights]
+        try:
+            for weight in weights:
+                weight.copy_(weight.to(torch.float16))
+            return self._source_at(position) if weights else None
+        finally:
+            for weight, original in zip(weights, saved, strict=True):
+                weight.copy_(original)
+
+    def _owners(self, position: int) -> list[str]:
+        """The module at a match, and those before it whose results have no value of their own."""
+        if position < len(self.matches):
+            point: Point | None = self.matches[position].point
+        else:
+            last = self.replay.points[-1:]
+            if not last or any(match.point is last[0] for match in self.matches):
+                return [""]
+            point = last[0]
+        matched, owners = {match.point for match in self.matches[:position]}, []
+        while point is not None and point not in matched:
+            owners.append(point.owner.module)
+            if not self.replay.is_leaf(point.owner.module):
+                break  # its own code need not start from its input
+            before = self.replay.first_input(point.owner)
+            point = before if before and before.index < point.index else None
+        return list(dict.fromkeys(owners))
+
+    def _culprit(self, owners: Sequence[str], node: Node | None) -> str | None:
+        shared = [p for p in lineage(owners[0]) if all(p in lineage(other) for other in owners)]
+        if shared:
+            return shared[-1]
+        scope = self.scopes.of.get(node) if node else None
+        return scope if scope and scope in owners else None
+
+    def _figures(self, origin: Origin) -> str:
+        if origin.position == len(self.matches):
+            return ""
+        found = self.matches[origin.position]
+        if not math.isfinite(found.own_error + found.error + self.symptom.error):
+            return ""
+        share = "all" if origin.share >= 0.995 else percent(origin.share)
+        return (
+            f" The error there is {percent(found.error)} in all, and {percent(found.own_error)} "
+            f"without what it inherits. That makes {share} of the output's error."
+        )
+
+
+def _place(culprit: str | None, owners: Sequence[str]) -> str:
+    modules = [owner or "the model's own forward()" for owner in reversed(owners)]
+    if len(modules) == 1:
+        return f"in {modules[0]}"
+    among = (
+        f"{modules[0]} {'from' if len(modules) == 2 else 'and all after it up to'} {modules[-1]}"
+    )
+    return f"in {culprit or 'one of several modules'} (the graph does not separate {among})"
+
+
+def _series(matches: Sequence[Match]) -> tuple[LayerError, ...]:
+    """One entry for each call of a module that computes something itself, as it ends."""
+    calls: dict[Call, list[Match]] = {}
+    for found in matches:
+        if found.point.roles[0][:2] != (Call("", 0), "in"):
+            calls[found.point.owner] = [*calls.pop(found.point.owner, []), found]
+    return tuple(
+        LayerError(
+            call.module or MODEL,
+            _finite(found[-1].error),
+            _finite(max(match.own_error for match in found)),
+            max(match.peak for match in found),
+        )
+        for call, found in calls.items()
+    )
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

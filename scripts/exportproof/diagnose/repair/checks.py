@@ -1,0 +1,146 @@
+"""The fixture and the judge that the row will meet, for trying recipes on."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from exportproof.arrays import Array, Arrays, load_arrays
+from exportproof.backends.loading import cast
+from exportproof.config.specs import Conversion, FixtureSpec
+from exportproof.diagnose.figures import relative_error
+from exportproof.diagnose.repair.variations import variations
+from exportproof.errors import ExportproofError
+from exportproof.fixtures.building import build_fixture
+from exportproof.fixtures.references import SourceReference
+from exportproof.judge.metrics import signal_rms
+from exportproof.judge.samples import Judge, paired
+from exportproof.records import files
+from exportproof.records.fixtures import Fixture, Sample
+from exportproof.records.verdicts import SampleResult
+from exportproof.signature import Signature
+from exportproof.sources.source import Source
+
+Port = Callable[[Arrays], dict[str, Array]]
+MARGINS = (2.0, 1.25, 1.0)
+CASES_VARIED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """One sample. Its arrays stay on disk until they are needed, as there may be thousands."""
+
+    sample: Sample
+    load: Callable[[], tuple[Arrays, Arrays]]  # the inputs, and the source's outputs
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: Check
+    result: SampleResult
+    error: float  # relative, in the worst output
+
+
+class Checks:
+    def __init__(self, source: Source, conversion: Conversion, signature: Signature, folder: Path):
+        search = conversion.search
+        assert search is not None
+        spec = FixtureSpec(conversion.model, conversion.inputs, search.workloads, search.axes)
+        build_fixture(spec, source, signature, SourceReference(source), folder)
+        source.module.float()  # the fixture's noise was measured in FP64
+        self.source, self.signature, self.folder = source, signature, folder
+        self.fixture = files.read(folder / "fixture.json", Fixture)
+        self.judge = Judge(self.fixture, search.gates, search.outputs, source.task)
+        stored = [self._stored(sample) for sample in self.fixture.samples]
+        self.deciding = [check for check in stored if check.sample.kind != "stress"]
+        self.stress = [check for check in stored if check.sample.kind == "stress"]
+
+    def variations(self, count: int, seed: int) -> list[Check]:
+        """Without those on which the source breaks, and those that are just the case again."""
+        cases = [check for check in self.deciding if check.sample.kind == "case"][:CASES_VARIED]
+        originals, made = [check.load()[0] for check in cases], []
+        for number, inputs in enumerate(variations(originals, count, seed)):
+            case, original = cases[number % len(cases)].sample, originals[number % len(cases)]
+            try:
+                arrays = inputs, self.source.run(inputs)
+            except Exception:
+                continue
+            is_new = any(not np.array_equal(inputs[name], original[name]) for name in inputs)
+            if is_new and all(np.isfinite(values).all() for values in arrays[1].values()):
+                name = f"variation {number + 1} of {case.name}"
+                sample = dataclasses.replace(case, name=name, label=None)
+                made.append(Check(sample, _giving(arrays)))
+        return made
+
+    def feed(self, check: Check) -> Arrays:
+        inputs, feeds = check.load()[0], self.fixture.feeds
+        return {
+            s.name: cast(s.name, inputs[feeds[s.name]], s.dtype, not s.takes(()))
+            for s in self.signature
+        }
+
+    def outcomes(self, port: Port, checks: Iterable[Check]) -> list[Outcome]:
+        found = []
+        for check in checks:
+            (inputs, reference), outputs = check.load(), self._outputs(port, check)
+            errors = [
+                relative_error(values, outputs[name])
+                for name, values in reference.items()
+                if name in outputs and outputs[name].shape == values.shape
+            ]
+            result = self.judge.sample(check.sample, inputs, reference, outputs)
+            found.append(Outcome(check, result, max(errors, default=0.0)))
+        return found
+
+    def passed(self, outcomes: Sequence[Outcome]) -> bool:
+        answers = [outcome.result.answer for outcome in outcomes if outcome.result.answer]
+        overall = self.judge.task.summarise(answers)[1] if answers else []
+        return not (overall or any(outcome.result.problems for outcome in outcomes))
+
+    def margin(self, port: Port, checks: Iterable[Check], least: float = 1.0) -> float:
+        """The largest of MARGINS by which every error could grow and still pass, or else 0."""
+        margins = [margin for margin in MARGINS if margin >= least]
+        for check in checks:
+            (inputs, reference), outputs = check.load(), self._outputs(port, check)
+            while self.judge.sample(
+                check.sample, inputs, reference, _magnified(reference, outputs, margins[0])
+            ).problems:
+                if not (margins := margins[1:]):
+                    return 0.0
+        return margins[0]
+
+    def weights(self, check: Check) -> Arrays:
+        """By output and position: how much an error there counts, given the gates."""
+        gates, weights = self.judge.gates, {}
+        for name, expected in self.judge.expected(check.sample, *check.load()).items():
+            values, size = expected.values, signal_rms(expected.values) or 1.0
+            knee = (gates.atol or 0) / gates.rtol if gates.rtol else size
+            valid = np.ones((), bool) if expected.valid is None else expected.valid
+            valid = valid.reshape(valid.shape + (1,) * (values.ndim - valid.ndim))
+            weights[name] = valid / (np.clip(knee, size / 100, size) + np.abs(values))
+        return weights
+
+    def _outputs(self, port: Port, check: Check) -> dict[str, Array]:
+        try:
+            return paired(check.load()[1], port(self.feed(check)))
+        except ExportproofError:  # the judge then finds every output missing
+            return {}
+
+    def _stored(self, sample: Sample) -> Check:
+        inputs, reference = (self.folder / part / sample.file for part in ("inputs", "reference"))
+        return Check(sample, lambda: (load_arrays(inputs), load_arrays(reference)))
+
+
+def _giving(arrays: tuple[Arrays, Arrays]) -> Callable[[], tuple[Arrays, Arrays]]:
+    return lambda: arrays
+
+
+def _magnified(reference: Arrays, port: Arrays, factor: float) -> Arrays:
+    magnified = dict(port)
+    for name, values in reference.items():
+        if name in port and port[name].shape == values.shape and values.dtype.kind == "f":
+            with np.errstate(all="ignore"):
+                magnified[name] = port[name] + (factor - 1) * np.nan_to_num(port[name] - values)
+    return magnified

@@ -1,0 +1,201 @@
+"""The FP32 program as if any of its ops were lowered to FP16, without converting it again."""
+
+import contextlib
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from coremltools.converters.mil.mil import Operation, Program, Var
+from coremltools.converters.mil.mil.passes.defs.quantization import FP16ComputePrecision
+from torch import Tensor
+
+from exportproof.arrays import Array, Arrays
+from exportproof.errors import ExportproofError
+from exportproof.executors.mil import Executor, Value, evaluate
+from exportproof.formats.coreml.scopes import computing_ops
+
+# In a constant of fewer values than this, coremltools lets no number round to zero.
+SMALL_CONSTANT = 400
+FP16_SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
+PROJECTIONS = 2
+
+
+@dataclass(frozen=True)
+class Costs:
+    """By op, in the order of `Simulator.ops`."""
+
+    multiply_adds: Array
+    weights: Array  # how many of its constants' values are FP16 when it is
+
+
+class Simulator:
+    def __init__(self, program: Program):
+        self.executor = Executor(program)
+        lowering, main = FP16ComputePrecision(), program.functions["main"]
+        self._rounded_arguments: dict[Operation, set[str]] = {}
+        with main:  # which tells coremltools the opset
+            for op in computing_ops(program):
+                if op.op_type != "identity" and lowering.is_valid_op(op):
+                    names = {
+                        name
+                        for name, given in op.inputs.items()
+                        if lowering.should_cast_parameter(op, name)
+                        and any(var.is_tensor_or_scalar_of("fp32") for var in _each(given))
+                    }
+                    self._rounded_arguments |= {op: names} if names else {}
+        self.ops = list(self._rounded_arguments)
+        self._constants: dict[Var, Tensor] = {}
+
+    def run(self, inputs: Arrays, kept: Collection[Operation]) -> dict[str, Array]:
+        def compute(op: Operation, given: Mapping[str, Value]) -> list[Value]:
+            lowered = op in self._rounded_arguments and op not in kept
+            return self._in_fp16(op, given) if lowered else evaluate(op, given)
+
+        return self.executor.run(inputs, compute=compute)
+
+    def costs(self, inputs: Arrays) -> Costs:
+        counted = dict.fromkeys(self.ops, 0)
+
+        def count(op: Operation, given: dict[str, Value], results: list[Value]) -> None:
+            if op in counted:
+                counted[op] += _multiply_adds(op, given, results[0])
+
+        self.executor.run(inputs, count)
+        weights = [
+            sum(
+                math.prod(var.shape)
+                for name in self._rounded_arguments[op]
+                for var in _each(op.inputs[name])
+                if _is_constant(var)
+            )
+            for op in self.ops
+        ]
+        return Costs(np.array([*counted.values()], float), np.array(weights, float))
+
+    def sensitivities(
+        self, inputs: Arrays, weights: Arrays, is_spoilt: bool, random: np.random.Generator
+    ) -> Array:
+        """For each op, the squared error that lowering it alone gives the weighted outputs.
+
+        That is to first order: its rounding error, times the gradient of a random projection of
+        the outputs. So one pass measures all the ops. An op that overflows scores infinity: always
+        where the FP16 outputs are spoilt, since a NaN also spreads along gradients of zero.
+        """
+        scores = dict.fromkeys(self.ops, 0.0)
+        outputs: dict[str, Tensor] = {}
+
+        def scorer(op: Operation, error: Tensor) -> Callable[[Tensor | None], None]:
+            broken = ~error.isfinite()
+            overflows = bool(broken.any())
+            if overflows:
+                error = error.masked_fill(broken, 0)
+                scores[op] = math.inf if is_spoilt else scores[op]
+
+            def score(gradient: Tensor | None) -> None:
+                if gradient is not None:
+                    effects = (gradient * error).nan_to_num_(0).ravel()
+                    # As the roundings fell, which shows those that go one way, such as a weight's;
+                    # and as they fall on average, which does not count on luck.
+                    square = (float(effects.sum()) ** 2 + float(effects @ effects)) / 2
+                    counts = overflows and bool(gradient[broken].any())
+                    scores[op] += math.inf if counts else square / PROJECTIONS
+
+            return score
+
+        def compute(op: Operation, given: Mapping[str, Value]) -> list[Value]:
+            with torch.enable_grad():
+                results = _differentiably(op, given)
+                if op in scores:
+                    with torch.no_grad():
+                        lowered = self._in_fp16(op, given)
+                    for index, (exact, rounded) in enumerate(zip(results, lowered, strict=True)):
+                        if _is_real(exact):
+                            # An op may hand on its input, or a constant, which must stay as it is.
+                            results[index] = exact.view_as(exact).requires_grad_()
+                            same = rounded == exact  # infinities too
+                            error = (rounded - exact.detach()).masked_fill_(same, 0)
+                            results[index].register_hook(scorer(op, error))
+            outputs.update(
+                (v.name, r) for v, r in zip(op.outputs, results, strict=True) if v.name in weights
+            )
+            return results
+
+        with torch.no_grad():
+            self.executor.run(inputs, compute=compute)
+        traced = {name: value for name, value in outputs.items() if value.requires_grad}
+        for _ in range(PROJECTIONS if traced else 0):
+            directions = [
+                torch.tensor(weights[name] * random.choice([-1, 1], weights[name].shape))
+                .reshape(value.shape)
+                .float()
+                for name, value in traced.items()
+            ]
+            with contextlib.suppress(
+                RuntimeError
+            ):  # the ops before one without a derivative score 0
+                torch.autograd.backward(list(traced.values()), directions, retain_graph=True)
+        return np.array(list(scores.values()))
+
+    def _in_fp16(self, op: Operation, given: Mapping[str, Value]) -> list[Value]:
+        rounded = dict(given)
+        for name in self._rounded_arguments[op]:
+            var, value = op.inputs[name], given[name]
+            several = isinstance(value, list)
+            rounded[name] = [*map(self._round, var, value)] if several else self._round(var, value)
+        return [r.half().float() if _is_real(r) else r for r in evaluate(op, rounded)]
+
+    def _round(self, var: Var, value: Value) -> Value:
+        if not _is_real(value):
+            return value
+        if not _is_constant(var):
+            return value.half().float()
+        if var not in self._constants:
+            rounded = value.half().float()
+            if value.numel() < SMALL_CONSTANT:
+                lost = (rounded == 0) & (value != 0)
+                rounded = torch.where(lost, value.sign() * FP16_SMALLEST, rounded)
+            self._constants[var] = rounded
+        return self._constants[var]
+
+
+def _differentiably(op: Operation, given: Mapping[str, Value]) -> list[Value]:
+    try:
+        return evaluate(op, given)
+    except ExportproofError:
+        with torch.no_grad():
+            return evaluate(op, given)
+
+
+def _multiply_adds(op: Operation, given: Mapping[str, Value], result: Value) -> int:
+    match op.op_type:
+        case "linear" | "conv":
+            return int(result.numel() * given["weight"][0].numel())
+        case "conv_transpose":
+            return int(given["x"].numel() * given["weight"][0].numel())
+        case "matmul":
+            transposed = given["x"].ndim > 1 and bool(given.get("transpose_x", False))
+            return int(result.numel() * given["x"].shape[-2 if transposed else -1])
+        case "einsum":
+            operands = given["equation"].partition("->")[0].split(",")
+            shapes = zip(operands, given["values"], strict=True)
+            return math.prod(
+                {a: n for axes, v in shapes for a, n in zip(axes, v.shape, strict=False)}.values()
+            )
+        case "lstm" | "gru" | "rnn":
+            weights = sum(v.numel() for name, v in given.items() if name.startswith("weight"))
+            return int(math.prod(given["x"].shape[:2]) * weights)
+    return 0
+
+
+def _each(given: Var | list[Var] | tuple[Var, ...]) -> list[Var]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _is_constant(var: Var) -> bool:
+    return var.op is not None and var.op.op_type == "const"
+
+
+def _is_real(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()

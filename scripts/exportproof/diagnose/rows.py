@@ -1,0 +1,131 @@
+"""A failing row's diagnosis: from its stored outputs, and then from inside its graph."""
+
+import dataclasses
+import tempfile
+import traceback
+from pathlib import Path
+
+from exportproof.arrays import load_arrays
+from exportproof.backends.launching import Launcher
+from exportproof.backends.loading import read_inputs
+from exportproof.config.specs import DiagnoseSpec
+from exportproof.diagnose.symptom import Symptom, examine
+from exportproof.diagnose.trace import Trace, Values
+from exportproof.errors import describe
+from exportproof.judge.gates import gates_for
+from exportproof.judge.rows import RowFolders
+from exportproof.judge.samples import Judge
+from exportproof.records import files
+from exportproof.records.runs import Run
+from exportproof.records.verdicts import Diagnosis
+from exportproof.sources.source import Source
+
+TRACED = {"mlx": "on MLX", "coreml": "in the emulator", "coreml-emulated": "in the emulator"}
+ON_ONNXRUNTIME = "on onnxruntime's CPU provider"
+
+
+class FailingRow:
+    def __init__(self, spec: DiagnoseSpec, folders: RowFolders, source: Source, timeout: float):
+        self.folders, self.source, self.timeout = folders, source, timeout
+        self.backend = spec.runner.backend
+        self.row = Launcher(spec.runner, folders.fixture, folders.artifact, source.checkpoint)
+        artifact = self.row.artifact
+        if folders.artifact and artifact and artifact.file and artifact.baseline != "source":
+            source.weights = folders.artifact / artifact.file  # as the reference had them
+        self.run = files.read(folders.run / "run.json", Run)
+        gates = gates_for(self.row.port.precision, self.backend.dtype, {})
+        self.judge = Judge(self.row.fixture, gates, spec.outputs, source.task)
+
+    def diagnosis(self, scratch: Path) -> Diagnosis:
+        fixture = self.row.fixture
+        if fixture.reference is None:
+            return Diagnosis("There is no reference to compare the port's values with.")
+        if fixture.unstable:
+            return Diagnosis("The reference does not repeat its own answer, so no layer is blamed.")
+        symptom, obstacle = examine(self.judge, self.run, self.folders)
+        if symptom is None or not symptom.beyond_default_gates:
+            if obstacle:
+                return obstacle
+            if symptom is None or symptom.is_fp32_rounding or self._fails_without_outputs():
+                return self._agreement(symptom)
+        if reason := self._why_not_traced(symptom):
+            return Diagnosis(f"{symptom}. {reason}", sample=symptom.sample.name)
+        try:
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                return self._from_inside(symptom, Values(Path(folder)))
+        except Exception as error:  # the verdict stands without it
+            traceback.print_exc()
+            text = f"{symptom}. Its inner values could not be compared: {describe(error, 200)}"
+            return Diagnosis(text, sample=symptom.sample.name)
+
+    def _fails_without_outputs(self) -> bool:
+        inspection = self.row.artifact.inspection if self.row.artifact else None
+        notes = {sample.name: sample.notes for sample in self.row.fixture.samples}
+        return (
+            any(f.severity != "warning" for f in (inspection.findings if inspection else ()))
+            or bool(self.run.placement and self.run.placement.problems)
+            or any(ids != notes[name]["token_ids"] for name, ids in self.run.tokens.items())
+        )
+
+    def _agreement(self, symptom: Symptom | None) -> Diagnosis:
+        error = f" (relative error {symptom.error:.2g} at most)" if symptom else ""
+        return Diagnosis(
+            f"The outputs agree with the reference to within rounding{error}, so no layer is at "
+            "fault. The row's reasons say why it fails."
+        )
+
+    def _why_not_traced(self, symptom: Symptom) -> str | None:
+        if symptom.swapped_with:
+            return (
+                f'The port has those values under the name "{symptom.swapped_with}", so no layer '
+                "is at fault. Name the outputs in the order in which the model returns them."
+            )
+        if self.row.port.format not in ("onnx", "coreml"):
+            return "This row runs no ONNX or Core ML graph, so its inner values cannot be seen."
+        if self.row.fixture.reference in (None, "stored", "artifact"):
+            return "The reference is not a source model, so there are no layers to compare with."
+        return None
+
+    def _from_inside(self, symptom: Symptom, values: Values) -> Diagnosis:
+        from exportproof.diagnose.comparison import Comparison
+
+        file = self.folders.fixture / "inputs" / symptom.sample.file
+        inputs = {n: a for n, a in load_arrays(file).items() if n not in self.row.fixture.supplied}
+        traced = TRACED.get(self.backend.runtime, ON_ONNXRUNTIME)
+        comparison = Comparison(self.source, inputs, self._trace(file, values), symptom)
+        found = comparison.diagnosis(self.judge.gates.precision, traced)
+        text = found.explanation
+        elsewhere = self.backend.runtime == "coreml" or self.backend.provider != "cpu"
+        if elsewhere and found.cause:
+            text += f" This was found {traced}, as the row's runtime does not show inner values."
+        return dataclasses.replace(found, explanation=text + self._advice(found))
+
+    def _trace(self, file: Path, values: Values) -> Trace:
+        path, inputs = Path(self.row.port.path), read_inputs(file, self.row.feeds())
+        if self.row.port.format == "coreml":
+            from exportproof.diagnose.mil_trace import MilTrace
+
+            return MilTrace(path, inputs, values)
+        from exportproof.diagnose.onnx_trace import OnnxTrace
+
+        if self.backend.runtime == "mlx":
+            request = {"inputs": file, "folder": values.folder}
+            self.row.call("diagnose.mlx_worker", request, type(None), self.timeout)
+            return OnnxTrace(path, inputs, values)
+        trace = OnnxTrace(path, inputs, values)
+        trace.run()
+        return trace
+
+    def _advice(self, found: Diagnosis) -> str:
+        artifact = self.row.artifact
+        if artifact is None or found.cause in (None, "different arithmetic"):
+            return ""
+        if self.judge.gates.precision == "quantised":
+            if found.cause == "overflow" and artifact.foreign:
+                return " Calibrate it on inputs like the real ones."
+            return " Try a precision with more bits."
+        if self.judge.gates.precision == "fp32" or artifact.repair:
+            return ""
+        if artifact.format == "coreml" and not artifact.foreign:
+            return " Try keep_fp32: auto."
+        return " Keep that part in FP32." if found.node else ""

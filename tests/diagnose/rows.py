@@ -1,0 +1,65 @@
+"""One row's fixture, run and diagnosis in this process, without the steps around them."""
+
+import shutil
+
+from exportproof import registry
+from exportproof.arrays import save_arrays
+from exportproof.backends.launching import Launcher
+from exportproof.backends.loading import open_session, read_inputs
+from exportproof.config import specs
+from exportproof.diagnose.rows import FailingRow
+from exportproof.fixtures.building import build_fixture
+from exportproof.fixtures.references import SourceReference
+from exportproof.judge.rows import RowFolders
+from exportproof.records import files
+from exportproof.records.artifacts import Artifact, ExportOptions
+from exportproof.records.runs import BackendOptions, Call, Run
+from exportproof.steps.conversion import exportable
+
+
+class Bench:
+    def __init__(self, project, source, cases="plain"):
+        self.source, self.folder = source, project.folder / "artifact"
+        self.folders = RowFolders(project.folder / "run", project.folder / "fixture", self.folder)
+        self.inputs = specs.Inputs(specs.Cases(project.folder / cases), None)
+        conversion = specs.Conversion(source.spec, self.inputs, ExportOptions(), False)
+        self.exportable = exportable(source, conversion)
+        self.example = self.exportable.example
+        self.folder.mkdir()
+
+    def run(
+        self, path, precision="fp32", runtime=None, dtype="float32", spoil=lambda values: values
+    ):
+        format = registry.format_of(path.name)
+        inspection = registry.module(f"formats.{format}.inspection").inspect(path)
+        artifact = Artifact(format, precision, path.name, inspection=inspection)
+        files.write(self.folder / "artifact.json", artifact)
+        for folder in (self.folders.fixture, self.folders.run / "outputs"):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+        spec, reference = (
+            specs.FixtureSpec(self.source.spec, self.inputs),
+            SourceReference(self.source),
+        )
+        build_fixture(spec, self.source, inspection.inputs, reference, self.folders.fixture)
+        self.source.module.float()
+
+        options = BackendOptions(runtime or registry.PORTABLE_RUNTIME[format], dtype=dtype)
+        row = Launcher(specs.Runner(options), self.folders.fixture, self.folder, None)
+        session, calls = open_session(row.port, options), []
+        for sample in row.fixture.samples:
+            outputs = session.run(read_inputs(row.inputs / sample.file, row.feeds()))
+            outputs = {name: spoil(values) for name, values in outputs.items()}
+            save_arrays(self.folders.run / "outputs" / sample.file, outputs)
+            calls.append(Call(sample.name, "first", sample.file))
+        files.write(self.folders.run / "run.json", Run("native", calls=tuple(calls)))
+        return options
+
+    def diagnosis(self, runtime, dtype="float32"):
+        runner = specs.Runner(BackendOptions(runtime, dtype=dtype))
+        spec = specs.DiagnoseSpec(self.source.spec, runner, {})
+        return FailingRow(spec, self.folders, self.source, 120).diagnosis(self.folder)
+
+    def diagnose(self, path, *arguments, **keywords):
+        options = self.run(path, *arguments, **keywords)
+        return self.diagnosis(options.runtime, options.dtype)
