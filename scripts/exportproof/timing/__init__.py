@@ -1,0 +1,1 @@
+"""The one timer, the schedule, statistics, memory and host facts."""

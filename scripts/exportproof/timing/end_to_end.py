@@ -1,0 +1,67 @@
+"""A task's whole work on a case, as the timer's subject: encode, run the graph, and answer."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from exportproof.arrays import Array, Arrays, load_arrays
+from exportproof.backends.loading import cast
+from exportproof.backends.protocol import Session
+from exportproof.backends.serving import Row
+from exportproof.cases.reading import read_cases
+from exportproof.sources.source import Source
+from exportproof.timing.timer import Call
+
+Work = Callable[[Callable[[Arrays], Arrays]], object]
+
+
+class EndToEnd:
+    def __init__(self, session: Session, row: Row, stored: Arrays, work: Work):
+        self.session, self.row, self.stored, self.work = session, row, stored, work
+        self.outputs: Arrays = {}
+
+    def bind(self) -> Call:
+        return lambda: self.work(self._run)
+
+    def read(self, result: object) -> Arrays:
+        return self.outputs
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        fed = {
+            name: cast(name, self._padded(feed.stored, inputs), feed.dtype, feed.needs_rank)
+            for name, feed in self.row.feeds.items()
+        }
+        self.outputs = self.session.run(fed)
+        return self.outputs
+
+    def _padded(self, name: str, inputs: Arrays) -> Array:
+        """The fixture lends its padding, and the inputs that only this artifact wants."""
+        stored = self.stored[name]
+        fresh = inputs.get(name, stored)
+        if fresh.shape == stored.shape:
+            return fresh
+        padded = stored.copy()
+        padded[_corner(fresh)] = fresh
+        return padded
+
+
+def prepare(
+    session: Session, row: Row, inputs: Path, source: str, cases: str | None, case: str
+) -> EndToEnd | None:
+    """None if the case was cut to fit, as the graph would then get another input."""
+    task = Source.loads(source).task
+    known = [*(read_cases(Path(cases)) if cases else task.cases()), *task.workloads().values()]
+    chosen = next(other for other in known if other.name == case)
+    work, stored = task.end_to_end(chosen), load_arrays(inputs)
+    if work is None:
+        return None
+    for name, fresh in task.encode(chosen, None).inputs.items():
+        padded = stored.get(name, fresh)
+        if padded.ndim != fresh.ndim or not np.array_equal(padded[_corner(fresh)], fresh):
+            return None
+    return EndToEnd(session, row, stored, work)
+
+
+def _corner(array: Array) -> tuple[slice, ...]:
+    return tuple(map(slice, array.shape))

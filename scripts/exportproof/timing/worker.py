@@ -1,0 +1,122 @@
+"""The process that times one row on one workload. It needs only numpy and the row's runtime."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from exportproof import registry
+from exportproof.arrays import Arrays, load_arrays
+from exportproof.backends.loading import open_session, read_inputs
+from exportproof.backends.protocol import Session
+from exportproof.backends.serving import Row, serve
+from exportproof.errors import ExportproofError
+from exportproof.records.timings import Process
+from exportproof.timing.checking import difference, tolerance_for
+from exportproof.timing.timer import (
+    Call,
+    ImportClock,
+    peak_memory_bytes,
+    steady_state,
+    time_call,
+)
+
+LEAST_SHARE = 0.5  # of a process's seconds go to calls, however long it took to start
+
+
+class Subject(Protocol):
+    def bind(self) -> Call:
+        """The call to time, on inputs of its own."""
+
+    def read(self, result: Any) -> Arrays:
+        """The graph's outputs in that call."""
+
+
+class Graph:
+    """The graph alone, on inputs that are converted beforehand."""
+
+    def __init__(self, session: Session, row: Row, inputs: Path):
+        self.bind: Callable[[], Call] = lambda: session.bind(read_inputs(inputs, row.feeds))
+        self.read: Callable[[Any], Arrays] = session.read
+
+
+def measure(
+    row: Row,
+    inputs: str,
+    outputs: str,
+    warmup: int,
+    runs: int,
+    seconds: float,
+    budget: float,
+    end_to_end: dict[str, Any] | None,
+) -> Process | None:
+    """None if the task has no end-to-end work that matches these inputs."""
+    imports = ImportClock()
+    with imports.running():
+        start_ms, (session, subject) = time_call(lambda: _start(row, Path(inputs), end_to_end))
+    if subject is None:
+        return None
+
+    call = subject.bind()
+    first_ms, result = time_call(call)
+    # Copied, as a runtime may write its next result into the same buffers.
+    first = {name: np.array(array) for name, array in subject.read(result).items()}
+    del result
+    seconds = max(seconds - (start_ms + first_ms) / 1000, seconds * LEAST_SHARE)
+
+    def steady(calls: Iterator[Call]) -> tuple[int, list[float], Arrays]:
+        if first_ms / 1000 > budget:
+            return 0, [], first
+        warmups, times, result = steady_state(calls, warmup, runs, seconds, first_ms)
+        return warmups, times, subject.read(result)
+
+    warmups, times, last = steady(itertools.repeat(call))
+    peak, runtime_peak = peak_memory_bytes(), session.runtime_peak_bytes()
+
+    stored = load_arrays(Path(outputs))
+    tolerance = tolerance_for(row.port.precision, row.options.dtype)
+
+    def problem(timed: Arrays) -> str | None:
+        return difference(stored, timed, tolerance)
+
+    # Right on fresh inputs, and still wrong on the used ones: the port has written into them.
+    rebound = bool(
+        problem(last)
+        and not problem(subject.read(subject.bind()()))
+        and problem(subject.read(call()))
+    )
+    if rebound:
+        warmups, times, last = steady(subject.bind() for _ in itertools.count())
+    for which, timed in (("first", first), ("last", last)):
+        if found := problem(timed):
+            raise ExportproofError(
+                f"Its {which} call did not give the outputs that were qualified: {found}. Look "
+                "for state or randomness in the port."
+            )
+    return Process(
+        import_ms=imports.ms,
+        load_ms=start_ms - imports.ms,
+        first_call_ms=first_ms,
+        warmups=warmups,
+        calls_ms=tuple(times),
+        peak_memory_bytes=peak,
+        compile_ms=None if session.compile_seconds is None else session.compile_seconds * 1000,
+        runtime_peak_bytes=runtime_peak,
+        rebound=rebound,
+    )
+
+
+def _start(
+    row: Row, inputs: Path, end_to_end: dict[str, Any] | None
+) -> tuple[Session, Subject | None]:
+    """End to end, the task's own imports and its tokenizer are part of starting."""
+    session = open_session(row.port, row.options)
+    if end_to_end is None:
+        return session, Graph(session, row, inputs)
+    return session, registry.module("timing.end_to_end").prepare(session, row, inputs, **end_to_end)
+
+
+if __name__ == "__main__":
+    serve(measure)
