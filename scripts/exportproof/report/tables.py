@@ -1,0 +1,252 @@
+"""The tables of a report. Each says which of its figures were emulated, planned or estimated."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from exportproof.records.summary import Row
+from exportproof.records.timings import Timing
+from exportproof.report import wording
+from exportproof.report.collecting import Report
+from exportproof.report.markup import Column, Line, Table
+from exportproof.report.pipeline_tables import pipelines, stages
+from exportproof.report.wording import number
+
+EMULATED = (
+    "Emulated rows ran in exportproof's executor of the saved Core ML package, not in Core ML."
+)
+ROW = (Column("artifact", "Artifact"), Column("backend", "Backend"))
+VERDICT = (Column("verdict"), Column("execution"), Column("", "Verdict"))
+Field = tuple[Column, Callable[..., Any]]
+
+
+def whole(report: Report) -> list[Table]:
+    """Those that tables/ holds, each in three formats."""
+    by_model = [metrics_of(report, model) for model in report.by_model]
+    tables = [make(report) for make in (parity, recommendations, latency, start_up, placement, ops)]
+    tables += [*by_model, pipelines(report.summary), stages(report.summary)]
+    return [table for table in tables if table.lines]
+
+
+def for_reading(report: Report) -> list[Table]:
+    by_model = [metrics_of(report, model) for model in report.by_model]
+    tables = [parity(report), recommendations(report), *by_model, latency(report)]
+    tables += [start_up(report), pipelines(report.summary), stages(report.summary)]
+    tables += [placement(report), ops(report, most=5)]
+    return [table for table in tables if table.lines]
+
+
+def parity(report: Report) -> Table:
+    fields: list[Field] = [
+        (Column("required"), lambda r: r.required),
+        (Column("format"), lambda r: r.format),
+        (Column("precision"), lambda r: r.precision),
+        (Column("cases", "Cases", number), lambda r: r.cases or None),
+        (Column("max_abs_error", "Max error", number), lambda r: r.max_abs_error),
+        (Column("mean_abs_error", "Mean error", number), lambda r: r.mean_abs_error),
+        (Column("snr_db", "SNR (dB)", "{:.1f}".format), lambda r: r.snr_db),
+        (Column("cosine"), lambda r: r.cosine),
+        (Column("tolerance_needed"), lambda r: r.tolerance_needed),
+        (Column("size_bytes", "Size", wording.size), lambda r: r.size_bytes),
+        (Column("p50_ms"), lambda r: r.latency_ms and r.latency_ms.p50),
+        (Column("p95_ms"), lambda r: r.latency_ms and r.latency_ms.p95),
+        (Column("sha256"), lambda r: r.sha256),
+        (Column("culprit"), lambda r: r.culprit),
+        (Column("cut"), lambda r: "; ".join(r.cuts)),
+        (Column("skipped"), lambda r: "; ".join(skipped.name for skipped in r.skipped)),
+        (Column("reasons"), lambda r: " ".join(r.reasons)),
+        (Column("warnings"), lambda r: " ".join(r.warnings)),
+        (Column("record"), lambda r: r.record),
+    ]
+    rows = report.summary.rows
+    caption = "Errors are against the reference, on the worst case. An exact port has no SNR."
+    if any(row.verdict == "unavailable" for row in rows):
+        caption += " Unavailable rows did not run on this host."
+    return _table(report, "parity", "Parity", caption, fields, [(row,) for row in rows])
+
+
+def metrics_of(report: Report, model: str) -> Table:
+    """A table for each model, as tasks have different metrics."""
+    rows = [row for row in report.by_model[model].summary.rows if row.metrics]
+    names = dict.fromkeys(name for row in rows for name in row.metrics)
+    fields: list[Field] = [
+        (Column(name, _metric_title(name), _metric), lambda row, name=name: row.metrics.get(name))
+        for name in names
+    ]
+    title = f"Task metrics of {model}"
+    caption = "Over all cases. Metrics named after the reference are its own."
+    return _table(report, f"metrics-{model}", title, caption, fields, [(row,) for row in rows])
+
+
+def latency(report: Report) -> Table:
+    fields: list[Field] = [
+        (Column("workload", "Workload"), lambda r, t: t.workload),
+        (Column("shapes"), lambda r, t: shapes(t, named=True)),
+        (Column("", "Input"), lambda r, t: shapes(t)),
+        (Column("input_sha256"), lambda r, t: t.input_sha256),
+        (Column("threads", "Threads", number), lambda r, t: t.threads),
+        (Column("p50_ms", "p50 (ms)", number), lambda r, t: t.latency_ms.p50),
+        (Column("", "95% interval", wording.interval), lambda r, t: t.latency_ms.ci95),
+        (Column("p50_low_ms"), lambda r, t: t.latency_ms.ci95[0]),
+        (Column("p50_high_ms"), lambda r, t: t.latency_ms.ci95[1]),
+        (Column("p90_ms"), lambda r, t: t.latency_ms.p90),
+        (Column("p95_ms", "p95 (ms)", number), lambda r, t: t.latency_ms.p95),
+        (Column("min_ms"), lambda r, t: t.latency_ms.min),
+        (Column("mean_ms"), lambda r, t: t.latency_ms.mean),
+        (Column("stdev_ms"), lambda r, t: t.latency_ms.stdev),
+        (Column("samples"), lambda r, t: t.latency_ms.samples),
+        (Column("processes"), lambda r, t: t.latency_ms.processes),
+        (Column("", "Against torch", wording.speedup), lambda r, t: t.speedup),
+        (Column("speedup"), lambda r, t: t.speedup and t.speedup.ratio),
+        (Column("speedup_low"), lambda r, t: t.speedup and t.speedup.ci95[0]),
+        (Column("speedup_high"), lambda r, t: t.speedup and t.speedup.ci95[1]),
+        (Column("speedup_outcome"), lambda r, t: t.speedup and t.speedup.outcome),
+        (Column("real_time_factor", "RTF", number), lambda r, t: t.real_time_factor),
+        *((Column(column.key), value) for column, value in _START_UP),
+    ]
+    caption = (
+        "Steady state of one call, measured natively. Intervals are resampled by process. Compare "
+        "rows only on the same host and input. Emulated and unavailable rows are not timed."
+    )
+    warned = [row.name for row, stored in report.rows() if row.timings and stored.timed.warnings]
+    if warned:
+        caption += f" These timings come with warnings: {wording.listed(dict.fromkeys(warned))}."
+    return _table(report, "latency", "Latency", caption, fields, _timings(report))
+
+
+_START_UP: list[Field] = [
+    (Column("import_ms", "Import (ms)", number), lambda r, t: t.import_ms),
+    (Column("load_ms", "Load (ms)", number), lambda r, t: t.load_ms),
+    (Column("compile_ms", "Compile (ms)", number), lambda r, t: t.compile_ms),
+    (Column("first_call_ms", "First call (ms)", number), lambda r, t: t.first_call_ms),
+    (Column("peak_memory_bytes", "Peak memory", wording.size), lambda r, t: t.peak_memory_bytes),
+    (
+        Column("runtime_peak_bytes", "Runtime's peak", wording.size),
+        lambda r, t: t.runtime_peak_bytes,
+    ),
+    (Column("size_bytes", "Size", wording.size), lambda r, t: r.size_bytes),
+]
+
+
+def start_up(report: Report) -> Table:
+    fields: list[Field] = [(Column("workload", "Workload"), lambda r, t: t.workload), *_START_UP]
+    caption = "Each row in a fresh process of its own. Compiling is a part of loading."
+    return _table(report, "memory", "Start-up and memory", caption, fields, _timings(report))
+
+
+def placement(report: Report) -> Table:
+    fields: list[Field] = [
+        (Column("device", "Device"), lambda r: r.placement and r.placement.device),
+        (Column("evidence", "Evidence"), lambda r: r.placement and r.placement.evidence),
+        (Column("nodes", "Nodes"), lambda r: r.placement and _pairs(r.placement.nodes)),
+        (Column("details"), lambda r: r.placement and _pairs(r.placement.details)),
+    ]
+    caption = (
+        "Measured: the runtime said where it ran. Planned: Core ML's compute plan, which is no "
+        "measurement. Not verified: the runtime gave no account."
+    )
+    rows = [(row,) for row in report.summary.rows]
+    return _table(report, "placement", "Placement", caption, fields, rows)
+
+
+def ops(report: Report, most: int | None = None) -> Table:
+    """With `most`, only each profiled row's slowest op types."""
+    entries: list[tuple[Any, ...]] = []
+    for row, stored in report.rows():
+        inspection = stored.artifact.inspection if stored.artifact else None
+        counts = inspection.ops if inspection else {}
+        profile = sorted(stored.timed.ops, key=lambda op: -op.ms)
+        total = sum(op.ms for op in profile) or 1.0
+        entries += [(row, op.op, counts.get(op.op), op, op.ms / total) for op in profile[:most]]
+        if most is None:
+            unseen = counts.keys() - {op.op for op in profile}
+            entries += [(row, name, counts[name], None, None) for name in sorted(unseen)]
+    fields: list[Field] = [
+        (Column("op", "Op"), lambda row, name, count, op, part: name),
+        (Column("count", "In the file", number), lambda row, name, count, op, part: count),
+        (Column("provider", "Provider"), lambda row, name, count, op, part: op and op.provider),
+        (Column("calls", "Calls", number), lambda row, name, count, op, part: op and op.calls),
+        (Column("ms", "Time (ms)", number), lambda row, name, count, op, part: op and op.ms),
+        (Column("share", "Share", "{:.1%}".format), lambda row, name, count, op, part: part),
+    ]
+    caption = (
+        "Times are of one run of the optimised graph, in a session of its own with the profiler "
+        "on, so they can add up to more than the latency."
+    )
+    title = "Ops" if most is None else "Slowest ops"
+    return _table(report, "ops", title, caption, fields, entries)
+
+
+def recommendations(report: Report) -> Table:
+    columns = [
+        Column("goal", "Goal"),
+        *ROW,
+        *VERDICT,
+        Column("", "Figure"),
+        Column("p50_ms"),
+        Column("size_bytes"),
+        Column("as_fast"),
+        Column("other_input"),
+    ]
+    rows = {(row.model, row.host, row.port): row for row in report.summary.rows}
+    lines, remarks = [], []
+    for best in report.summary.recommendations:
+        for goal, port in (("fastest", best.fastest), ("smallest", best.smallest)):
+            if row := rows.get((best.model, best.host, port or "")):
+                timed = row.latency_ms if goal == "fastest" else None
+                figure = wording.latency(timed) if timed else wording.size(row.size_bytes or 0)
+                rivals = (best.as_fast, best.other_input) if timed else ((), ())
+                values = [goal, *_naming(row), figure, timed and timed.p50, row.size_bytes]
+                lines.append(Line(row.model, row.host, [*values, *map("; ".join, rivals)]))
+        subject = f"{best.model} on {best.host}" if report.summary.several_hosts else best.model
+        if remark := wording.rivals(best):
+            remarks.append(f"{subject}: {remark}")
+    remarks += [EMULATED] if any("emulated" in line.values for line in lines) else []
+    caption = " ".join(["Of the ports that pass.", *remarks])
+    several = report.summary.several_hosts
+    return Table("recommendations", "Recommendations", caption, columns, lines, several)
+
+
+def shapes(timing: Timing, named: bool = False) -> str:
+    sizes = {name: "×".join(map(str, shape)) or "scalar" for name, shape in timing.shapes.items()}
+    return (_pairs(sizes) or "") if named else next(iter(sizes.values()), "")
+
+
+def _table(
+    report: Report,
+    name: str,
+    title: str,
+    caption: str,
+    fields: Sequence[Field],
+    entries: Sequence[tuple[Any, ...]],
+) -> Table:
+    """An entry is a row, and whatever else its fields take. Every line carries its verdict."""
+    lines = [
+        Line(row.model, row.host, [*_naming(row), *(value(row, *more) for _, value in fields)])
+        for row, *more in entries
+    ]
+    if any(row.execution == "emulated" for row, *_ in entries):
+        caption += f" {EMULATED}"
+    columns = [*ROW, *VERDICT, *(column for column, _ in fields)]
+    return Table(name, title, caption, columns, lines, report.summary.several_hosts)
+
+
+def _naming(row: Row) -> list[Any]:
+    return [row.artifact, row.backend, row.verdict, row.execution, wording.verdict(row)]
+
+
+def _timings(report: Report) -> list[tuple[Row, Timing]]:
+    return [(row, timing) for row in report.summary.rows for timing in row.timings]
+
+
+def _pairs(values: dict[str, Any]) -> str | None:
+    return ", ".join(f"{name} {value}" for name, value in values.items()) or None
+
+
+def _metric(value: float) -> str:
+    return wording.share(value) if 0.99 < value <= 1 else number(value)
+
+
+def _metric_title(name: str) -> str:
+    words = [word.upper() if word in ("wer", "snr", "psnr") else word for word in name.split("_")]
+    title = " ".join(words)
+    return title[:1].upper() + title[1:]

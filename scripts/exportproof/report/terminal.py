@@ -1,0 +1,131 @@
+"""The short table at the end of a run. It runs on every no-op, so it imports nothing heavy."""
+
+import itertools
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from exportproof.records.summary import Row, Summary
+from exportproof.report import wording
+
+WIDTH = 100
+MOST_REASONS = 2
+MOST_NOTES = 3
+LONGEST_NAME = 24
+HEADER = ("artifact", "backend", "verdict", "max error", "size", "p50 ms")
+COLOURS = {"pass": "32", "fail": "1;31", "error": "1;31", "unchecked": "33", "unavailable": "2"}
+
+
+def terminal_report(summary: Summary, results: Path, colour: bool = False) -> str:
+    timed = any(row.latency_ms for row in summary.rows)
+    table = [HEADER, *map(_cells, summary.rows)]
+    widths = [max(len(cells[i]) for cells in table) for i in range(len(HEADER) - (not timed))]
+    lines = []
+    for (model, host), group in itertools.groupby(summary.rows, lambda r: (r.model, r.host)):
+        rows = list(group)
+        lines += ["", f"{model} on {host}" if summary.several_hosts else model]
+        lines.append(_line(HEADER, widths, "2" if colour else None))
+        said: set[str] = set()
+        for row in rows:
+            lines.append(_line(_cells(row), widths, COLOURS[row.verdict] if colour else None))
+            lines += _details(row, said)
+        lines += _footnotes(rows)
+    lines.append("")
+    for note in summary.notes:
+        lines += _wrapped(note, 0)
+    word = "PASSED" if summary.passed else "FAILED"
+    first, *rest = _wrapped(f"{word}: {wording.tally(summary)}.", 0)
+    if colour:
+        first = first.replace(word, _painted(word, "1;32" if summary.passed else "1;31"), 1)
+    lines += [first, *rest]
+    for reason in _first(summary.reasons, 2 * MOST_NOTES):
+        lines += _wrapped(reason, 2)
+    return "\n".join([*lines, f"Report: {results / 'report.html'}"])
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    optional = row.verdict in ("fail", "error") and not row.required
+    return (
+        _clipped(row.artifact),
+        _clipped(row.backend),
+        wording.verdict(row) + ("*" if optional else ""),
+        "" if row.max_abs_error is None else wording.number(row.max_abs_error),
+        "" if row.size_bytes is None else wording.size(row.size_bytes),
+        "" if row.latency_ms is None else wording.number(row.latency_ms.p50),
+    )
+
+
+def _line(cells: Sequence[str], widths: Sequence[int], colour: str | None) -> str:
+    padded = [
+        cell.ljust(width) if i < 3 else cell.rjust(width)
+        for i, (cell, width) in enumerate(zip(cells, widths, strict=False))
+    ]
+    if colour and cells is HEADER:
+        return _painted("  " + "  ".join(padded), colour)
+    if colour:
+        padded[2] = _painted(padded[2], colour)
+    return ("  " + "  ".join(padded)).rstrip()
+
+
+def _details(row: Row, said: set[str]) -> Iterator[str]:
+    """What is said of an artifact is said once, under the first of its rows that ran."""
+    if row.verdict in ("fail", "error"):
+        if (reasons := f"{row.artifact}: {row.reasons}") in said:
+            yield "      As above."
+        else:
+            said.add(reasons)
+            for reason in _first(row.reasons, MOST_REASONS):
+                yield from _wrapped(reason, 6, most_lines=4)
+        if row.diagnosis:
+            yield from _wrapped(row.diagnosis, 6)
+    if row.repair and row.verdict != "unavailable" and row.artifact not in said:
+        said.add(row.artifact)
+        yield from _wrapped(wording.repair(row.repair), 6)
+        # Unwrapped, so that it can be pasted into the config.
+        yield f"      {wording.plain(row.repair.pin)}"
+
+
+def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
+    if any(row.verdict in ("fail", "error") and not row.required for row in rows):
+        yield "  * not required, so it does not fail the run"
+    unavailable = (f"{r.backend}: {r.reasons[0]}" for r in rows if r.verdict == "unavailable")
+    cuts = (f"{case} ({cut})" for row in rows for case, cut in row.cuts.items())
+    skipped = (f"{s.name} ({s.reason})" for row in rows for s in row.skipped if s.kind == "case")
+    for note in _first(list(dict.fromkeys(unavailable)), MOST_NOTES):
+        yield from _wrapped(f"Unavailable: {note}", 2, most_lines=3)
+    for title, cases in (("Cut to fit", cuts), ("Skipped", skipped)):
+        if distinct := list(dict.fromkeys(cases)):
+            yield from _wrapped(f"{title}: {wording.some(distinct, MOST_NOTES)}.", 2)
+    warned: dict[str, str] = {}
+    for row in rows:
+        for warning in row.warnings if row.verdict != "fail" else ():
+            warned.setdefault(warning, f"Warning, {row.artifact} / {row.backend}: {warning}")
+    for note in _first(list(warned.values()), MOST_REASONS):
+        yield from _wrapped(note, 2, most_lines=2)
+
+
+def _first(sentences: Sequence[str], count: int) -> list[str]:
+    more = ["More are in the report."] if len(sentences) > count else []
+    return [*sentences[:count], *more]
+
+
+def _wrapped(text: str, indent: int, most_lines: int | None = None) -> list[str]:
+    return textwrap.wrap(
+        wording.plain(text),
+        WIDTH,
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + 2),
+        break_on_hyphens=False,
+        max_lines=most_lines,
+        placeholder=" …",
+    )
+
+
+def _clipped(name: str) -> str:
+    """The middle goes, as names tend to differ at their ends."""
+    half = LONGEST_NAME // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _painted(text: str, code: str) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m"

@@ -1,0 +1,124 @@
+"""How numbers and verdicts read, the same on the terminal, in tables and on the page."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from exportproof.records.artifacts import Repair
+from exportproof.records.summary import Recommendation, Row, Summary
+from exportproof.records.timings import Latency, Speedup
+from exportproof.records.verdicts import Gates
+
+VERDICTS = ("pass", "fail", "error", "unchecked", "unavailable")
+_STEERING = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    return inert(" ".join(text.split()))
+
+
+def inert(text: str) -> str:
+    """Without the characters that steer a terminal, or reorder the text around them."""
+    return _STEERING.sub("\ufffd", text)
+
+
+def number(value: float) -> str:
+    """Three significant digits, with no exponent where people would not write one."""
+    if value == int(value) or abs(value) >= 100:
+        return f"{value:,.0f}" if abs(value) < 1e9 else f"{value:.2e}"
+    if abs(value) < 0.001:
+        return f"{value:.1e}"
+    return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}"
+
+
+def share(value: float) -> str:
+    """Four decimals that never round a shortfall up to 1."""
+    return "1" if value == 1 else f"{min(value, 0.9999) if value < 1 else value:.4f}"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{number(count / scale)} {unit}"
+    return f"{count:.0f} B"
+
+
+def interval(bounds: Sequence[float]) -> str:
+    return f"{number(bounds[0])}–{number(bounds[1])}"
+
+
+def latency(measured: Latency) -> str:
+    return f"{number(measured.p50)} ms ({interval(measured.ci95)})"
+
+
+def speedup(measured: Speedup) -> str:
+    if measured.outcome == "no difference":
+        return "no difference"
+    return f"{number(measured.ratio)}× ({interval(measured.ci95)})"
+
+
+def verdict(row: Row) -> str:
+    return f"{row.verdict} (emulated)" if row.execution == "emulated" else row.verdict
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(items: Iterable[str]) -> str:
+    *first, last = list(items) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def some(items: Sequence[str], most: int) -> str:
+    return "; ".join(items[:most]) + (f"; and {len(items) - most} more" if items[most:] else "")
+
+
+def tally(summary: Summary) -> str:
+    """Such as "14 pass (3 emulated), 1 fail (1 emulated, 1 not required), 5 unavailable"."""
+    parts = []
+    for name in VERDICTS:
+        rows = [row for row in summary.rows if row.verdict == name]
+        marks = {
+            "emulated": sum(row.execution == "emulated" for row in rows),
+            "not required": sum(not row.required for row in rows if name in ("fail", "error")),
+        }
+        detail = ", ".join(f"{count} {mark}" for mark, count in marks.items() if count)
+        if rows:
+            parts.append(f"{len(rows)} {name}" + (f" ({detail})" if detail else ""))
+    return ", ".join(parts)
+
+
+def limits(gates: Gates) -> str:
+    parts = [] if gates.atol is None else [f"atol {gates.atol:g}", f"rtol {gates.rtol or 0:g}"]
+    parts += [f"SNR ≥ {gates.min_snr_db:g} dB", f"argmax agreement ≥ {gates.min_agreement:g}"]
+    if gates.max_probability_error is not None:
+        parts.append(f"probability error ≤ {gates.max_probability_error:g}")
+    if gates.min_cosine is not None:
+        parts.append(f"cosine ≥ {gates.min_cosine:g}")
+    if gates.min_quantisation_snr_db is not None:
+        parts.append(f"quantisation SNR ≥ {gates.min_quantisation_snr_db:g} dB")
+    if gates.max_quantisation_error is not None:
+        parts.append(f"quantisation error ≤ {gates.max_quantisation_error:g}")
+    return ", ".join(parts)
+
+
+def rivals(best: Recommendation) -> str:
+    """What must be said beside "the fastest"."""
+    sentences = [
+        f"{listed(best.as_fast)} cannot be told apart from the fastest." if best.as_fast else "",
+        f"Not ranked, as timed on another input: {listed(best.other_input)}."
+        if best.other_input
+        else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def repair(found: Repair) -> str:
+    outcome = "a recipe that" if found.found else "no recipe that passes. The best one"
+    return (
+        f"keep_fp32: auto found {outcome} leaves "
+        f"{found.fp16_share:.0%} of the multiply-adds in FP16, at {found.size_ratio:.2f} times "
+        f"the size. In the emulator it passes {found.held_out_passed} of {found.held_out_total} "
+        "held-out inputs."
+    )

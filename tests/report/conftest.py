@@ -1,0 +1,1 @@
+from tests.report.fixtures import finished, moved  # noqa: F401
