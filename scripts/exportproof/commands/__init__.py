@@ -1,0 +1,1 @@
+"""The subcommands: each has a one-line docstring, `add_arguments(parser)` and `run(arguments)`."""

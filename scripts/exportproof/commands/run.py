@@ -1,0 +1,77 @@
+"""Run the workflow on a config, or on the built-in default."""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+
+from exportproof.errors import ExportproofError
+from exportproof.locations import WORKFLOW
+
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+TARGETS = ("checkpoints", "exports", "fixtures", "summary", "gate")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [CONFIG] [--directory FOLDER] [--update] [Snakemake's flags]"
+    parser.epilog = "Any other flag goes to Snakemake, such as --cores 4, --dry-run or --forceall."
+    parser.add_argument(
+        "-d", "--directory", type=Path, default=Path(), metavar="FOLDER", help="where results/ goes"
+    )
+    parser.add_argument(
+        "--update",
+        action="store_true",
+        help="move Hub revisions that are no commit hash to their newest",
+    )
+    parser.set_defaults(passed_on=[])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from exportproof.config.loading import read_config
+
+    config, flags = split_config(arguments.passed_on)
+    if config is not None:
+        read_config(config)  # Snakemake reads it before we do, and its errors are not as clear
+    if arguments.directory.exists() and not arguments.directory.is_dir():
+        raise ExportproofError(f"--directory {arguments.directory} is a file, and not a folder.")
+    if arguments.update and not {"-n", "--dry-run", "--dryrun"} & set(flags):
+        _forget_revisions(arguments.directory / "results")
+    command = snakemake_command(config, arguments.directory, flags)
+    os.execv(command[0], command)
+
+
+def split_config(words: list[str]) -> tuple[Path | None, list[str]]:
+    """The config comes first, or is told from the values of Snakemake's flags by its suffix."""
+    for index, word in enumerate(words):
+        first = index == 0 and not word.startswith("-") and word not in TARGETS
+        is_value = index > 0 and words[index - 1].endswith(("configfile", "configfiles", "profile"))
+        if first or (word.lower().endswith(CONFIG_SUFFIXES) and "=" not in word and not is_value):
+            return Path(word), words[:index] + words[index + 1 :]
+    return None, words
+
+
+def snakemake_command(config: Path | None, directory: Path, flags: list[str]) -> list[str]:
+    def given(pattern: str) -> bool:
+        return any(re.match(pattern, flag) for flag in flags)
+
+    profiles = WORKFLOW / "profiles"
+    if "--profile" in flags[:-1]:
+        at = flags.index("--profile") + 1
+        if not Path(flags[at]).exists() and (profiles / flags[at]).is_dir():
+            flags = [*flags[:at], str(profiles / flags[at]), *flags[at + 1 :]]
+    command = [sys.executable, "-P", "-m", "snakemake", *flags]
+    command += ["--snakefile", str(WORKFLOW / "Snakefile"), "--directory", str(directory)]
+    if not given("--workflow-profile"):
+        command += ["--workflow-profile", str(profiles / "default")]
+    if not given(r"-[a-z]*[cj](\d*|all)$|--cores|--jobs|--profile"):
+        command += ["--cores", "1"]
+    return command + (["--configfile", str(config.absolute())] if config else [])
+
+
+def _forget_revisions(results: Path) -> None:
+    from exportproof.cache.locks import lock_results
+
+    with lock_results(results):
+        for pin in results.glob("*/revisions/*.json"):
+            pin.unlink()

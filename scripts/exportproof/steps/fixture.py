@@ -1,0 +1,29 @@
+"""Make the tensors that an artifact gets, and the reference's outputs on exactly those."""
+
+from exportproof.config.specs import FixtureSpec
+from exportproof.fixtures.baselines import rebase
+from exportproof.fixtures.building import build_fixture
+from exportproof.fixtures.references import ArtifactReference, Reference, SourceReference
+from exportproof.records import files
+from exportproof.records.artifacts import Artifact
+from exportproof.sources.source import Source
+from exportproof.steps.job import Job
+
+
+def run(spec: FixtureSpec, job: Job) -> None:
+    source = Source(spec.model, job.optional("checkpoint"))
+    signature, artifact = None, None
+    if folder := job.optional("artifact"):
+        artifact = files.read(folder / "artifact.json", Artifact)
+        signature = artifact.inspection.inputs if artifact.inspection else None
+        if artifact.file and artifact.baseline != "source":
+            source.weights = folder / artifact.file
+    reference: Reference | None = None
+    if source.checkpoint:
+        reference = SourceReference(source)
+    elif sibling := job.optional("reference"):
+        reference = ArtifactReference(sibling, source.task)
+    build_fixture(spec, source, signature, reference, job.out)
+    if artifact and artifact.baseline != "source":
+        del source, reference  # so that one model is in memory at a time
+        rebase(job.out, artifact.baseline, Source(spec.model, job.folder("checkpoint")))

@@ -1,0 +1,98 @@
+"""Compute a step in a child process, so that a crash, a hang or a kill becomes its record."""
+
+import faulthandler
+import functools
+import gc
+import os
+import sys
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from exportproof import registry
+from exportproof.cache import watch
+from exportproof.cases.reading import read_cases
+from exportproof.config.plan import Step
+from exportproof.config.specs import Cases
+from exportproof.errors import ExportproofError, describe
+from exportproof.processes import ending, expire_after, wait
+from exportproof.records import files
+from exportproof.steps.job import Job
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: str | None = None
+    retry: bool = False
+    facets: dict[str, str] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)  # as watched
+    packages: list[str] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)  # that the step has taken itself
+
+
+def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
+    """A fork is safe here, and free: this process has started no thread and used no runtime."""
+    reply = job.out.with_suffix(".outcome")
+    reply.unlink(missing_ok=True)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            job.say = functools.partial(print, file=os.fdopen(os.dup(2), "w"), flush=True)
+            _redirect(log)
+            gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
+            if timeout is not None:
+                expire_after(timeout)
+            files.write(reply, _run(step, job))
+            status = 0
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+    ended = wait(pid, timeout)
+    try:
+        if ended == 0:
+            return files.read(reply, Outcome)
+    except ExportproofError:
+        pass  # the user's code ended the process itself
+    finally:
+        reply.unlink(missing_ok=True)
+    return Outcome(f"The {step.kind} step {ending(ended, timeout)}", retry=True)
+
+
+def _run(step: Step, job: Job) -> Outcome:
+    watch.forget()
+    if {"source", "task"} & set(step.anchors):
+        watch.start()
+    try:
+        registry.module(f"steps.{step.kind}").run(step.spec, job)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        known = isinstance(error, ExportproofError)
+        return Outcome(
+            describe(error) if known else f"The {step.kind} step broke: {describe(error)}",
+            retry=True,
+        )
+    seen = sorted(map(str, watch.seen_files(job.results) - _named_in(step.spec)))
+    return Outcome(None, job.retry, job.facets, seen, sorted(watch.seen_packages()), job.digests)
+
+
+def _named_in(spec: object) -> set[Path]:
+    """The files that the key already covers, and more exactly: an export uses only one case."""
+    if isinstance(spec, Cases):
+        cases = read_cases(spec.path)
+        return {path.resolve() for path in (spec.path, *(f for case in cases for f in case.files))}
+    if isinstance(spec, msgspec.Struct):
+        return {path for part in msgspec.structs.astuple(spec) for path in _named_in(part)}
+    return set()
+
+
+def _redirect(log: Path) -> None:
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    faulthandler.enable(2)

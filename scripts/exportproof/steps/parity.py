@@ -1,0 +1,16 @@
+"""Judge a row's stored outputs. No model runs here."""
+
+from exportproof.config.specs import ParitySpec
+from exportproof.judge.rows import RowFolders, judge_row
+from exportproof.records import files
+from exportproof.steps.job import Job
+from exportproof.tasks.loading import make_task
+
+
+def run(spec: ParitySpec, job: Job) -> None:
+    folders = RowFolders(job.folder("run"), job.folder("fixture"), job.optional("artifact"))
+    task = make_task(spec.task) if spec.task else None
+    parity = judge_row(folders, spec.gates, spec.outputs, task)
+    files.write(job.out / "parity.json", parity)
+    job.facets["fails"] = "yes" if parity.verdict == "fail" else "no"
+    job.facets["verdict"] = parity.verdict

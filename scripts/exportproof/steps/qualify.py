@@ -1,0 +1,89 @@
+"""Run one artifact on one backend, and store its raw outputs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from exportproof.backends.launching import Launcher
+from exportproof.cache import watch
+from exportproof.config.specs import QualifySpec
+from exportproof.errors import ExportproofError, UnavailableError, describe
+from exportproof.records import files
+from exportproof.records.fixtures import Fixture, Sample
+from exportproof.records.runs import Call, Placement, Run
+from exportproof.steps.job import Job
+from exportproof.timing.host import describe_host
+
+
+@dataclass(frozen=True)
+class _Answer:
+    calls: tuple[Call, ...]
+    placement: Placement
+    files: list[str]
+    packages: list[str]
+
+
+def run(spec: QualifySpec, job: Job) -> None:
+    artifact = job.optional("artifact")
+    row = Launcher(spec.runner, job.folder("fixture"), artifact, job.optional("checkpoint"))
+    calls = [
+        {"sample": s.name, "kind": s.kind, "purpose": purpose, "inputs": row.inputs / s.file}
+        for s, purpose in _schedule(row.fixture, spec.runner.backend.runtime)
+    ]
+    (job.out / "outputs").mkdir()
+    request = {"calls": calls, "outputs": job.out / "outputs", "results": job.results}
+    try:
+        answer = row.call("backends.worker", request, _Answer, job.timeout)
+    except UnavailableError as reason:
+        record = Run(unavailable=str(reason))
+    else:
+        watch.files.update(map(Path, answer.files))
+        watch.packages.update(answer.packages)
+        record = Run(
+            execution="emulated" if answer.placement.evidence == "emulated" else "native",
+            placement=answer.placement,
+            calls=answer.calls,
+            tokens=_own_tokens(artifact / "tokenizer", row.fixture) if artifact else {},
+        )
+    files.write(job.out / "run.json", record)
+    files.write(job.out / "host.json", describe_host(job.project))
+
+
+def _schedule(fixture: Fixture, runtime: str) -> list[tuple[Sample, str]]:
+    """Every sample, and then the first again (A, B, A), which shows state left between calls."""
+    judged = [sample for sample in fixture.samples if sample.kind != "stress"]
+    stress = [sample for sample in fixture.samples if sample.kind == "stress"]
+    calls = [(sample, "first") for sample in judged] + [(judged[0], "repeat")]
+    calls += [(sample, "first") for sample in stress]
+    if runtime == "onnxruntime":  # its optimiser can remove a fault that other runtimes would keep
+        calls += [(sample, "unoptimised") for sample in judged[:2]]
+    return calls
+
+
+def _own_tokens(folder: Path, fixture: Fixture) -> dict[str, list[int]]:
+    """The ids that the artifact's own tokenizer gives, where it comes with one."""
+    texts = {
+        s.name: s.notes["text"]
+        for s in fixture.samples
+        if s.kind == "case" and "token_ids" in s.notes
+    }
+    if not texts or not folder.is_dir():
+        return {}
+    try:
+        if (folder / "tokenizer.json").is_file():
+            from tokenizers import Tokenizer
+
+            shipped = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            shipped.no_padding()
+            shipped.no_truncation()
+            return {name: shipped.encode(text).ids for name, text in texts.items()}
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
+        return {name: tokenizer(text)["input_ids"] for name, text in texts.items()}
+    except Exception as error:
+        raise ExportproofError(
+            f"The artifact's own tokenizer cannot be used ({describe(error, 200)}). "
+            "Name the right one with `tokenizer`, or set that to false."
+        ) from error
