@@ -20,11 +20,14 @@ class Hub(BaseHTTPRequestHandler):
         body, status, headers = b"{}", 200, {"X-Repo-Commit": commit}
         if "/gated/" in self.path and "/resolve/" in self.path:
             status, headers = 403, {"X-Error-Code": "GatedRepo"}
+        elif "/cut/" in self.path and self.path.endswith("tokenizer.json"):
+            status = 404
         elif "/missing" in self.path:
             status, headers = 404, {"X-Error-Code": "RepoNotFound"}
         elif self.path.startswith("/api/"):
+            files = FILES + ["tokenizer.json"] * ("/cut" in self.path)
             body = json.dumps(
-                {"id": "x", "sha": commit, "siblings": [{"rfilename": f} for f in FILES]}
+                {"id": "x", "sha": commit, "siblings": [{"rfilename": f} for f in files]}
             ).encode()
         self.send_response(status)
         etag = hashlib.sha256((commit + self.path).encode()).hexdigest()
@@ -88,6 +91,14 @@ def test_a_branch_stays_on_its_commit_until_an_update_and_works_offline(project,
     fetch(project, hub, "m", "new")
     assert record(project, "m", "checkpoint.json")["commit"] == NEW
     assert "the Hub is unreachable" in record(project, "new", "step.json")["error"]
+
+
+def test_a_download_that_was_cut_short_is_not_taken_for_whole_offline(project, hub):
+    fetch(project, hub, "cut")
+    hub.shutdown()
+    hub.server_close()
+    fetch(project, hub, "cut")
+    assert "was not downloaded" in record(project, "cut", "step.json")["error"]
 
 
 def test_a_gated_and_a_missing_repo_say_what_to_do(project, hub):

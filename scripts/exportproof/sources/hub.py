@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
 from huggingface_hub import errors as hub_errors
@@ -23,13 +24,13 @@ class Snapshot:
         self.repo = source.repo
         asked = {"repo": source.repo, "revision": source.revision}
         pin = results / source.pin
-        pinned = _read_pin(pin)
+        pinned = _read(pin)
         revision = source.revision
         if pinned.items() >= asked.items():
             revision = pinned.get("commit", revision)
-        self.commit, self.names = self._list(revision)
+        pin.parent.mkdir(parents=True, exist_ok=True)
+        self.commit, self.names = self._list(revision, pin.with_suffix(".files"))
         if self.commit != source.revision:
-            pin.parent.mkdir(parents=True, exist_ok=True)
             pin.write_text(json.dumps({**asked, "commit": self.commit}, indent=1) + "\n")
             watch.files.add(pin)
 
@@ -42,15 +43,18 @@ class Snapshot:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(cached, target)
 
-    def _list(self, revision: str | None) -> tuple[str, list[str]]:
+    def _list(self, revision: str | None, listing: Path) -> tuple[str, list[str]]:
+        """The listing is kept, or offline a download that was cut short would pass for whole."""
         try:
             info = HfApi().model_info(self.repo, revision=revision, timeout=SECONDS_TO_ANSWER)
-            return str(info.sha), [file.rfilename for file in info.siblings or ()]
         except Exception as error:
             answered = (hub_errors.RepositoryNotFoundError, hub_errors.RevisionNotFoundError)
             if not isinstance(error, answered) and (folder := self._cached(revision)):
-                return folder.name, files_under(folder)
+                return folder.name, _read(listing).get(folder.name) or files_under(folder)
             raise ExportproofError(self._explain(error, revision)) from error
+        names = [file.rfilename for file in info.siblings or ()]
+        listing.write_text(json.dumps({info.sha: names}))
+        return str(info.sha), names
 
     def _cached(self, revision: str | None) -> Path | None:
         try:
@@ -100,8 +104,8 @@ def fetch_all(
     return names
 
 
-def _read_pin(pin: Path) -> dict[str, str | None]:
+def _read(file: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(pin.read_text()))
+        return dict(json.loads(file.read_text()))
     except (OSError, ValueError, TypeError):
         return {}
