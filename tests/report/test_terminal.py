@@ -40,6 +40,11 @@ def test_every_kind_of_row_is_visible_with_what_explains_it():
         assert expected in text
 
 
+def test_a_cause_that_breaks_every_artifact_is_said_once():
+    text = shown(*(row(name, "mlx", "error", reasons=("It needs timm.",)) for name in "abc"))
+    assert (text.count("It needs timm."), text.count("As for a / mlx.")) == (1, 2)
+
+
 def test_long_names_and_reasons_fit_a_hundred_columns():
     wide = {"execution": "emulated", "required": False, "size_bytes": 1_230_000_000}
     text = shown(

@@ -25,7 +25,7 @@ def terminal_report(summary: Summary, results: Path, colour: bool = False) -> st
         rows = list(group)
         lines += ["", f"{model} on {host}" if summary.several_hosts else model]
         lines.append(_line(HEADER, widths, "2" if colour else None))
-        said: set[str] = set()
+        said: dict[object, Row] = {}
         for row in rows:
             lines.append(_line(_cells(row), widths, COLOURS[row.verdict] if colour else None))
             lines += _details(row, said)
@@ -67,19 +67,19 @@ def _line(cells: Sequence[str], widths: Sequence[int], colour: str | None) -> st
     return ("  " + "  ".join(padded)).rstrip()
 
 
-def _details(row: Row, said: set[str]) -> Iterator[str]:
-    """What is said of an artifact is said once, under the first of its rows that ran."""
+def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
+    """Equal reasons, and an artifact's repair, are said once: under the first row that has them."""
     if row.verdict in ("fail", "error"):
-        if (reasons := f"{row.artifact}: {row.reasons}") in said:
-            yield "      As above."
+        if first := said.get(row.reasons):
+            yield f"      As for {_clipped(first.artifact)} / {_clipped(first.backend)}."
         else:
-            said.add(reasons)
+            said[row.reasons] = row
             for reason in _first(row.reasons, MOST_REASONS):
                 yield from _wrapped(reason, 6, most_lines=4)
         if row.diagnosis:
             yield from _wrapped(row.diagnosis, 6)
     if row.repair and row.verdict != "unavailable" and row.artifact not in said:
-        said.add(row.artifact)
+        said[row.artifact] = row
         yield from _wrapped(wording.repair(row.repair), 6)
         # Unwrapped, so that it can be pasted into the config.
         yield f"      {wording.plain(row.repair.pin)}"
