@@ -1,14 +1,23 @@
 """Inputs that expose what one example hides, made from the user's own cases."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from exportproof.arrays import Arrays, is_mask
+from exportproof.arrays import Array, Arrays, is_mask
 from exportproof.judge.padding import is_inverted, moved_left, padded_right
 from exportproof.judge.resizing import dynamic_groups, other_sizes, resized, strands_mask, variation
 from exportproof.signature import Input
+
+# A detour's length is just past the usual windows and chunks, if its input then stays this small.
+LONGEST, MOST_VALUES = 520, 2**14
+REAL_DETOURS: dict[str, Callable[[Array], Array]] = {
+    "negated": np.negative,
+    "all positive": np.abs,
+    "all negative": lambda values: -np.abs(values),
+    "quieter": lambda values: values / 10,
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,39 @@ def probes(
     # An input that is the same in every case may as well have been traced as a constant.
     unvaried = [n for n in base if all(np.array_equal(c[n], cases[0][n]) for c in cases)]
     yield from _other_values(base, [n for n in unvaried if base[n].size and n not in implied])
+
+
+def detours(
+    cases: Sequence[Arrays], declared: Mapping[str, Input], implied: Collection[str] = ()
+) -> Iterator[Probe]:
+    """Inputs further from the user's: fair only where the source has a branch for them."""
+    base = _lively(cases)
+    free = {n: a for n, a in base.items() if a.size and "mask" not in n and n not in implied}
+    for name, array in free.items():
+        if array.dtype.kind == "f":
+            for label, change in REAL_DETOURS.items():
+                changed = np.asarray(change(array), array.dtype)
+                yield Probe(f"{name} {label}", {**base, name: changed})
+        elif array.ndim:  # zero is the usual id of padding, where there is no mask to mark it
+            padded = array.copy()
+            padded[..., -1] = 0
+            yield Probe(f"{name} ending in 0", {**base, name: padded})
+    for label, (group, axis) in dynamic_groups(base, declared).items():
+        name, index = min(member for member in group if member[0] in declared)
+        is_batch = index == 0 and base[name].ndim > 1
+        if is_batch or declared[name].choices or strands_mask(base, group):
+            continue
+        size, values = base[name].shape[index], max(base[n].size for n, _ in group)
+        longest = max(2 * size, min(LONGEST, size * MOST_VALUES // values))
+        shortest = max(axis.low, 1)
+        yield Probe(f"{label}={shortest}", resized(base, group, shortest))
+        # Halved until the source takes it, as its table of positions may be shorter.
+        longer = None
+        for halvings in reversed(range(longest.bit_length())):
+            if size < (other := min(longest >> halvings, axis.high or longest)):
+                longer = Probe(f"{label}={other}", resized(base, group, other), otherwise=longer)
+        if longer:
+            yield longer
 
 
 def stress(cases: Sequence[Arrays]) -> Iterator[Probe]:
