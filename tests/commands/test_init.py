@@ -2,6 +2,7 @@ import re
 import shutil
 
 import pytest
+from huggingface_hub import HfApi, ModelInfo
 
 from exportproof import registry
 from exportproof.cache.digests import files_under
@@ -41,7 +42,9 @@ def test_hub_revision_is_pinned_and_no_weights_are_fetched(project, init, monkey
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(repo / name, target)
 
-    monkeypatch.setattr(hub.Snapshot, "_list", lambda self, revision: (COMMIT, files_under(repo)))
+    files = [{"rfilename": name} for name in files_under(repo)]
+    info = ModelInfo(id="owner/embedder", sha=COMMIT, siblings=files)
+    monkeypatch.setattr(HfApi, "model_info", lambda *_, **__: info)
     monkeypatch.setattr(hub.Snapshot, "fetch", fetch)
     assert init("owner/embedder", "--revision", "v2") == 0
     model = only_model(project.config)
