@@ -74,8 +74,8 @@ class Checks:
                 made.append(Check(sample, _giving(arrays)))
         return made
 
-    def feed(self, check: Check) -> Arrays:
-        inputs, feeds = check.load()[0], self.fixture.feeds
+    def feed(self, inputs: Arrays) -> Arrays:
+        feeds = self.fixture.feeds
         return {
             s.name: cast(s.name, inputs[feeds[s.name]], s.dtype, not s.takes(()))
             for s in self.signature
@@ -84,7 +84,8 @@ class Checks:
     def outcomes(self, port: Port, checks: Iterable[Check]) -> list[Outcome]:
         found = []
         for check in checks:
-            (inputs, reference), outputs = check.load(), self._outputs(port, check)
+            inputs, reference = check.load()
+            outputs = self._outputs(port, inputs, reference)
             errors = [
                 relative_error(values, outputs[name])
                 for name, values in reference.items()
@@ -103,7 +104,8 @@ class Checks:
         """The largest of MARGINS by which every error could grow and still pass, or else 0."""
         margins = [margin for margin in MARGINS if margin >= least]
         for check in checks:
-            (inputs, reference), outputs = check.load(), self._outputs(port, check)
+            inputs, reference = check.load()
+            outputs = self._outputs(port, inputs, reference)
             while self.judge.sample(
                 check.sample, inputs, reference, _magnified(reference, outputs, margins[0])
             ).problems:
@@ -122,9 +124,9 @@ class Checks:
             weights[name] = valid / (np.clip(knee, size / 100, size) + np.abs(values))
         return weights
 
-    def _outputs(self, port: Port, check: Check) -> dict[str, Array]:
+    def _outputs(self, port: Port, inputs: Arrays, reference: Arrays) -> dict[str, Array]:
         try:
-            return paired(check.load()[1], port(self.feed(check)))
+            return paired(reference, port(self.feed(inputs)))
         except ExportproofError:  # the judge then finds every output missing
             return {}
 

@@ -21,7 +21,7 @@ class Search:
     def __init__(self, program: Program, checks: Checks):
         self.checks, self.simulator = checks, Simulator(program)
         self.recipes = Recipes(
-            self.simulator.ops, self.simulator.costs(checks.feed(checks.deciding[0]))
+            self.simulator.ops, self.simulator.costs(checks.feed(checks.deciding[0].load()[0]))
         )
         self.trials = 0
         self._deciding: list[Check] = []
@@ -46,7 +46,7 @@ class Search:
             self._variations = self.checks.variations(VARIATIONS, SEED)
             lessons += [(check, False) for check in self._variations]
         for check, is_spoilt in lessons:
-            feed, weights = self.checks.feed(check), self.checks.weights(check)
+            feed, weights = self.checks.feed(check.load()[0]), self.checks.weights(check)
             self._scores += self.simulator.sensitivities(feed, weights, is_spoilt, self._random)
         return True
 
