@@ -125,6 +125,10 @@ def module(name: str) -> ModuleType:
     return importlib.import_module(f"exportproof.{name}")
 
 
+def is_graphless(format: str) -> bool:
+    return format in FORMATS and not FORMATS[format].graph
+
+
 def format_of(path: str) -> str | None:
     name = path.rstrip("/").lower()
     return next((key for key, entry in FORMATS.items() if name.endswith(entry.suffixes)), None)

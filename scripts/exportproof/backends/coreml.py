@@ -17,7 +17,7 @@ from coremltools.models.compute_plan import MLComputePlan
 from exportproof.arrays import Array, Arrays
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError, UnavailableError, describe
-from exportproof.formats.coreml.package import Package, read
+from exportproof.formats.coreml.package import Package, operations, read
 from exportproof.records.runs import BackendOptions, Placement, Port
 
 _UNITS = {
@@ -152,15 +152,10 @@ def _multi_array(name: str, array: Array) -> Array:
 
 
 def _usages(plan: MLComputePlan) -> Iterator[Any]:
-    def of_block(block: Any) -> Iterator[Any]:
-        for operation in block.operations:
-            yield plan.get_compute_device_usage_for_mlprogram_operation(operation)
-            for inner in operation.blocks:
-                yield from of_block(inner)
-
     structure = plan.model_structure
     if structure.program is not None:
-        yield from of_block(structure.program.functions["main"].block)
+        ops = operations(structure.program.functions["main"].block)
+        yield from map(plan.get_compute_device_usage_for_mlprogram_operation, ops)
     elif structure.neuralnetwork is not None:
         layers = structure.neuralnetwork.layers
         yield from map(plan.get_compute_device_usage_for_neuralnetwork_layer, layers)

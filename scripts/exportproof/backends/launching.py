@@ -18,7 +18,7 @@ from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.records.fixtures import Fixture
 from exportproof.records.runs import Port
-from exportproof.registry import FORMATS
+from exportproof.registry import is_graphless
 from exportproof.sources.source import Source
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Launcher:
             path = str(artifact / self.artifact.file)
         format, weights = self.artifact.format if self.artifact else "checkpoint", None
         self.refusal: str | None = None
-        if artifact and self.artifact and format in FORMATS and not FORMATS[format].graph:
+        if artifact and self.artifact and is_graphless(format):
             if runner.model:
                 weights = Path(path)
             elif self.artifact.graph:

@@ -88,6 +88,11 @@ def _locate(name: str, step: Step) -> Path:
     return step.anchors[anchor] / rest if anchor in step.anchors else Path(name).expanduser()
 
 
+def result_digest(files: Mapping[str, str], error: str | None) -> str:
+    """What `Provenance.digest` holds."""
+    return digest_of([files, error])
+
+
 def origin(provenance: Provenance) -> str:
     """A step's files, with the code and versions that made them."""
     return digest_of([provenance.key, provenance.digest, provenance.watched])

@@ -14,7 +14,7 @@ from exportproof.config.problems import ConfigError, choose
 from exportproof.config.schema import DEFAULT_ARTIFACTS, ArtifactConfig, ModelConfig
 from exportproof.config.specs import ExportSpec
 from exportproof.records.artifacts import ExportOptions, Selector
-from exportproof.registry import FORMATS, PORTABLE_RUNTIME, RUNTIMES, format_of
+from exportproof.registry import FORMATS, PORTABLE_RUNTIME, RUNTIMES, format_of, is_graphless
 
 CHECKPOINT = "checkpoint"
 PRECISIONS = list(dict.fromkeys(p for entry in FORMATS.values() for p in entry.precisions))
@@ -47,7 +47,7 @@ class Artifact:
 
     @property
     def graphless(self) -> bool:
-        return self.format in FORMATS and not FORMATS[self.format].graph
+        return is_graphless(self.format)
 
     @property
     def weight_loaders(self) -> list[str]:
@@ -97,7 +97,7 @@ def _resolve(
         hub_keys = ("repo", "revision") if entry.repo else ()
         only("a ready-made file", "path", "format", "length", "tokenizer", "reference", *hub_keys)
         export = _ready_made(key, pin, entry, entry.path, project)
-        if not FORMATS[export.format].graph:
+        if is_graphless(export.format):
             export = _weights_only(key, entry, export, model, project)
             options = ExportOptions(export.precision)
     elif entry.repo is not None:
@@ -116,7 +116,7 @@ def _resolve(
     if entry.dynamic and entry.length:
         raise ConfigError(f"{key}.length", "is the size of a static artifact, and this is dynamic.")
     # Weights fix no shape, so they take any that the source does, unless a length is asked for.
-    graphless = export.format in FORMATS and not FORMATS[export.format].graph
+    graphless = is_graphless(export.format)
     return Artifact(
         name=name,
         export=export,

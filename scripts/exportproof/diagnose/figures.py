@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from exportproof.arrays import Array
-from exportproof.judge.metrics import rms, signal_positions
+from exportproof.judge.metrics import MASK_CONSTANT, rms, signal_positions
 
 FP16_LARGEST = float(np.finfo(np.float16).max)
 FP16_SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
-MASK_CONSTANT = -1000.0  # anything below may stand for minus infinity
 
 
 def relative_error(source: Array, port: Array) -> float:

@@ -10,8 +10,9 @@ from coremltools.converters.mil.mil import Operation, Var
 from exportproof.arrays import Array, Arrays
 from exportproof.diagnose.trace import Node, Trace, Values
 from exportproof.executors.mil import Executor, Value, evaluate
-from exportproof.executors.mil.plan import CONSTANTS, walk
+from exportproof.executors.mil.plan import CONSTANTS
 from exportproof.executors.mil.values import widen
+from exportproof.formats.coreml.package import operations
 from exportproof.formats.coreml.provenance import source_modules
 
 
@@ -25,7 +26,7 @@ class MilTrace(Trace):
         for index, op in enumerate(self._ops):
             outputs, module = tuple(var.name for var in op.outputs), modules.get(op.outputs[0].name)
             scope = None if module is None else (module,)
-            inner = (other for block in op.blocks for other in walk(block))
+            inner = (other for block in op.blocks for other in operations(block))
             reads = tuple(var.name for reader in (op, *inner) for var in _arguments(reader))
             nodes.append(Node(index, outputs[0], op.op_type, reads, outputs, scope))
         super().__init__(nodes, main.inputs, (var.name for var in main.outputs), values)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from exportproof.cache.digests import digest_of, files_under, hash_file
-from exportproof.cache.keys import origin
+from exportproof.cache.digests import files_under, hash_file
+from exportproof.cache.keys import origin, result_digest
 from exportproof.cache.store import Store
 from exportproof.errors import ExportproofError
 from exportproof.evidence.archive import is_inside
@@ -101,7 +101,7 @@ class _Checker:
     def step(self, folder: str) -> None:
         record = f"{folder}/{FILE}"
         step = self.evidence.steps[folder] = files.read(self.results / record, Provenance)
-        if step.digest != digest_of([step.files, step.error]):
+        if step.digest != result_digest(step.files, step.error):
             self.evidence.problems.append(f"{record}: its digest is not that of its files.")
         present = set(files_under(self.results / folder)) - {FILE}
         for name, digest in step.files.items():
@@ -159,6 +159,6 @@ def _own_step(evidence: Evidence) -> Iterator[str]:
     if step.files != {**evidence.manifest.files, MANIFEST: hash_file(results / MANIFEST)}:
         yield f"{MANIFEST}: it or {FILE} beside it has changed, as the two disagree."
     receipt = Store(results).receipt("summary/summary")
-    whole = step.digest == digest_of([step.files, step.error])
+    whole = step.digest == result_digest(step.files, step.error)
     if not whole or (receipt and receipt.provenance != step):
         yield f"{FILE}: has changed since the summary was made."

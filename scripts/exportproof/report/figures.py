@@ -12,6 +12,7 @@ from exportproof.records.summary import Row
 from exportproof.records.verdicts import Diagnosis, LayerError
 from exportproof.report import wording
 from exportproof.report.collecting import Report
+from exportproof.report.recommending import common_input
 from exportproof.report.tables import shapes
 
 FOLDER = "figures"
@@ -85,9 +86,10 @@ def planned_figures(report: Report) -> Iterator[tuple[str, FigureData]]:
 def draw_figures(report: Report, cache: Path) -> dict[str, bytes]:
     drawn: dict[str, bytes] = {}
     used: set[Path] = set()
+    code = hash_file(Path(__file__).with_name("drawing.py"))
+    library = importlib.metadata.version("matplotlib")
     for name, data in planned_figures(report):
-        code = hash_file(Path(__file__).with_name("drawing.py"))
-        key = digest_of([dataclasses.asdict(data), code, importlib.metadata.version("matplotlib")])
+        key = digest_of([dataclasses.asdict(data), code, library])
         paths = [cache / f"{key}{suffix}" for suffix in SUFFIXES]
         if not all(path.exists() for path in paths):
             from exportproof.report.drawing import draw
@@ -135,8 +137,7 @@ def culprit_at(diagnosis: Diagnosis) -> int | None:
 
 
 def _points(rows: Sequence[Row]) -> tuple[Point, ...]:
-    inputs = [row.timings[0].input_sha256 for row in rows if row.timings]
-    common = max(inputs, key=inputs.count, default=None)
+    common = common_input(rows)
     points = []
     for row in rows:
         comparable = bool(row.timings) and row.timings[0].input_sha256 == common

@@ -39,11 +39,16 @@ def recommend(rows: Sequence[tuple[PlannedRow, Row]]) -> tuple[Recommendation, .
     return tuple(found)
 
 
+def common_input(rows: Sequence[Row]) -> str | None:
+    """The digest of the input that most rows were timed on first."""
+    inputs = [row.timings[0].input_sha256 for row in rows if row.timings]
+    return max(inputs, key=inputs.count, default=None)
+
+
 def _ranked(rows: Sequence[Row]) -> tuple[list[tuple[str, Latency]], list[str]]:
     """By speed on the input that most rows were timed on; and the rows that had another."""
     firsts = {row.port: row.timings[0] for row in rows if row.timings}
-    inputs = [timing.input_sha256 for timing in firsts.values()]
-    common = max(inputs, key=inputs.count, default=None)
+    common = common_input(rows)
     alike = {port: t.latency_ms for port, t in firsts.items() if t.input_sha256 == common}
     others = [port for port in firsts if port not in alike]
     return sorted(alike.items(), key=lambda entry: entry[1].p50), others

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from exportproof.cache.digests import Digests, digest_of, files_under
-from exportproof.cache.keys import origin
+from exportproof.cache.digests import Digests, files_under
+from exportproof.cache.keys import origin, result_digest
 from exportproof.config.specs import OtherHosts
 from exportproof.errors import ExportproofError, describe
 from exportproof.judge.rows import RowFolders, judge_row
@@ -155,6 +155,5 @@ def _intact(folder: Path, digests: Digests) -> Provenance | None:
     except ExportproofError:
         return None
     found = digests.files(folder, (name for name in files_under(folder) if name != FILE))
-    return (
-        step if found == step.files and step.digest == digest_of([step.files, step.error]) else None
-    )
+    whole = found == step.files and step.digest == result_digest(step.files, step.error)
+    return step if whole else None

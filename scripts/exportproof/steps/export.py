@@ -21,7 +21,7 @@ def run(spec: ExportSpec, job: Job) -> None:
     if spec.python:
         code = spec.python.file
         artifact = Artifact("python", spec.precision, None, foreign=True, sha256=hash_file(code))
-    elif not registry.FORMATS[spec.format].graph:
+    elif registry.is_graphless(spec.format):
         ready = _fetch(spec, spec.hub, job) if spec.hub else spec.file and _copy(spec, job.out)
         artifact = _described(registry.module("steps.graphless").convert(spec, job, ready), job)
     elif spec.conversion:

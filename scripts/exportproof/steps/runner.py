@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from exportproof.cache.digests import digest_of, files_under, hash_file
-from exportproof.cache.keys import Key, Keys
+from exportproof.cache.keys import Key, Keys, result_digest
 from exportproof.cache.store import Receipt, Store
 from exportproof.cache.versions import version
 from exportproof.config.plan import Plan, Step
@@ -81,7 +81,7 @@ class Runner:
         provenance = Provenance(
             step=step.kind,
             key=key.hash,
-            digest=digest_of([files, error]),
+            digest=result_digest(files, error),
             files=files,
             inputs=key.inputs,
             packages=key.packages | {name: version(name) for name in outcome.packages},

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from exportproof.records.hosts import Host
-from exportproof.timing.identity import cpu_facts, identity, sysctl
+from exportproof.timing.identity import cpu_facts, cpu_flags, identity, sysctl
 
 PACKAGES = (
     "exportproof",
@@ -71,8 +71,7 @@ def describe_host(project: Path) -> Host:
 def instruction_sets() -> tuple[str, ...]:
     if platform.system() == "Darwin":
         return tuple(name for name, key in INSTRUCTION_SETS.items() if key and sysctl(key) == "1")
-    facts = cpu_facts()
-    flags = (facts.get("flags") or facts.get("Features", "")).split()
+    flags = cpu_flags(cpu_facts())
     return tuple(name for name in INSTRUCTION_SETS if name in flags)
 
 

@@ -36,7 +36,7 @@ def identity() -> Identity:
         system = f"macOS {platform.mac_ver()[0]}"
         return Identity(system, platform.machine(), cpu, accelerator, (), label)
     facts = cpu_facts()
-    flags = (facts.get("flags") or facts.get("Features", "")).split()
+    flags = cpu_flags(facts)
     features = sorted(f for f in flags if f.startswith(("avx", "amx", "fma", "asimd", "sve")))
     cpu = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}".strip()
     return Identity(platform.system(), platform.machine(), cpu, _gpu(), tuple(features), label)
@@ -50,6 +50,11 @@ def cpu_facts() -> dict[str, str]:
         return {}
     pairs = (line.partition(":") for line in first.splitlines())
     return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def cpu_flags(facts: dict[str, str]) -> list[str]:
+    """x86 and Arm list them under different names."""
+    return (facts.get("flags") or facts.get("Features", "")).split()
 
 
 def sysctl(name: str) -> str:

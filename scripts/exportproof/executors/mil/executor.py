@@ -23,9 +23,9 @@ from exportproof.executors.mil.plan import (
     read_constants,
     refuse,
     unimplemented,
-    walk,
 )
 from exportproof.executors.mil.values import Value, declared_dtype, narrow, widen
+from exportproof.formats.coreml.package import operations
 
 Observer: TypeAlias = Callable[[Operation, dict[str, Value], list[Value]], Sequence[Value] | None]
 
@@ -54,7 +54,7 @@ class Executor:
     def op_types(self) -> Counter[str]:
         """How many ops of each type the program has, plain constants aside."""
         function = self.program.functions[self.program.default_function_name]
-        return Counter(op.op_type for op in walk(function) if op.op_type != "const")
+        return Counter(op.op_type for op in operations(function) if op.op_type != "const")
 
     def run(
         self, inputs: Arrays, observe: Observer | None = None, compute: Computer | None = None

@@ -10,7 +10,7 @@ from coremltools.converters.mil.mil.types.symbolic import is_symbolic
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
 from exportproof.executors.mil.plan import refuse
-from exportproof.formats.coreml.shapes import declared_input
+from exportproof.formats.coreml.shapes import multi_array_input
 from exportproof.signature import Axis, Input, Signature
 
 
@@ -45,7 +45,7 @@ class Interface:
         signature, defaults = [], {}
         for feature in description.input:
             array = feature.type.multiArrayType
-            signature.append(_declared(feature.name, array))
+            signature.append(multi_array_input(feature.name, array))
             if feature.type.isOptional:
                 kind = array.WhichOneof("defaultOptionalValue")
                 value = getattr(array, kind) if kind else 0
@@ -75,13 +75,6 @@ class Interface:
         if problems:
             raise ExportproofError(f"The Core ML model refuses this call: {'; '.join(problems)}.")
         return given
-
-
-def _declared(name: str, array: Any) -> Input:
-    dtype = np.dtype(array.ArrayDataType.Name(array.dataType).lower()).name
-    ranges = [(size.lowerBound, size.upperBound) for size in array.shapeRange.sizeRanges]
-    choices = [choice.shape for choice in array.enumeratedShapes.shapes]
-    return declared_input(name, dtype, array.shape, ranges, choices)
 
 
 def _shapes(declared: Input) -> str:

@@ -11,6 +11,7 @@ from exportproof.errors import UnavailableError
 from exportproof.executors.mil import ops  # noqa: F401  (fills KERNELS)
 from exportproof.executors.mil.kernels import KERNELS
 from exportproof.executors.mil.values import Value, declared_dtype, from_constant, narrow, type_name
+from exportproof.formats.coreml.package import operations
 
 CONTROL_FLOW = frozenset({"cond", "while_loop"})
 CONSTANTS = frozenset({"const", *(name for name in KERNELS if name.startswith("constexpr_"))})
@@ -53,7 +54,7 @@ def refuse(missing: Iterable[str]) -> None:
 
 def unimplemented(block: Block) -> Iterator[str]:
     """Every op, argument and type in a block that we would not get right."""
-    for op in walk(block):
+    for op in operations(block):
         if not is_implemented(op.op_type):
             yield op.op_type
         elif op.op_type in KERNELS:
@@ -67,7 +68,7 @@ def unimplemented(block: Block) -> Iterator[str]:
 
 def read_constants(block: Block) -> dict[Var, Value]:
     """The constants that running ops read. Compressed weights are decoded here, once."""
-    used = {var for op in walk(block) if op.op_type not in CONSTANTS for var in _reads(op)}
+    used = {var for op in operations(block) if op.op_type not in CONSTANTS for var in _reads(op)}
     used.update(block.outputs)
     return {var: _constant(var) for var in used if var.op and var.op.op_type in CONSTANTS}
 
@@ -113,13 +114,6 @@ def _declared(var: Var) -> Output:
         return Output(var, declared_dtype(var), None)
     shape = tuple(None if is_symbolic(size) else int(size) for size in var.shape)
     return Output(var, declared_dtype(var), shape)
-
-
-def walk(block: Block) -> Iterator[Operation]:
-    for op in block.operations:
-        yield op
-        for inner in op.blocks:
-            yield from walk(inner)
 
 
 def _reads(op: Operation) -> Iterator[Var]:

@@ -18,7 +18,7 @@ from exportproof.formats.coreml.blobs import Blob, check_blobs
 from exportproof.formats.coreml.compiled import inspect_compiled
 from exportproof.formats.coreml.package import Package, damaged, messages, operations, read
 from exportproof.formats.coreml.provenance import AXES_KEY
-from exportproof.formats.coreml.shapes import declared_input
+from exportproof.formats.coreml.shapes import multi_array_input
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
 from exportproof.records.artifacts import Inspection
 from exportproof.signature import Input
@@ -73,17 +73,9 @@ def _input(feature: Any, package: Package, path: Path) -> Input:
         )
     try:
         axes = json.loads(package.spec.description.metadata.userDefined.get(AXES_KEY, "{}"))
-        dtype = array.ArrayDataType.Name(array.dataType).lower()
+        return multi_array_input(feature.name, array, axes.get(feature.name, ()))
     except ValueError as error:
         raise damaged(path, f"the description of {feature.name} cannot be read") from error
-    return declared_input(
-        feature.name,
-        np.dtype(dtype).name,
-        array.shape,
-        [(size.lowerBound, size.upperBound) for size in array.shapeRange.sizeRanges],
-        [choice.shape for choice in array.enumeratedShapes.shapes],
-        axes.get(feature.name, ()),
-    )
 
 
 def _arguments(op: Any) -> Iterator[Any]:

@@ -91,7 +91,7 @@ def inside(folder: Path, location: str, model: Path) -> Path:
 
 
 def operations(block: Any) -> Iterator[Any]:
-    """A block's ops, and those of the blocks inside them."""
+    """A block's ops, and those of the blocks inside them: in a spec, a MIL program or a plan."""
     for operation in block.operations:
         yield operation
         for inner in operation.blocks:

@@ -12,6 +12,7 @@ from coremltools.converters.mil.mil import Operation, Program
 from coremltools.converters.mil.mil.scope import ScopeSource
 
 from exportproof.errors import ExportproofError
+from exportproof.formats.coreml.package import operations
 from exportproof.formats.protocol import Positional
 from exportproof.records.artifacts import Selector
 
@@ -43,13 +44,7 @@ def module_of(op: Operation) -> str:
 
 
 def all_ops(program: Program) -> Iterator[Operation]:
-    def walk(block: Any) -> Iterator[Operation]:
-        for op in block.operations:
-            yield op
-            for inner in op.blocks:
-                yield from walk(inner)
-
-    return walk(program.functions["main"])
+    return operations(program.functions["main"])
 
 
 def computing_ops(program: Program) -> list[Operation]:

@@ -1,8 +1,19 @@
 """Core ML's three ways to declare a shape (fixed, ranged and enumerated), as one `Input`."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from exportproof.signature import Axis, Input
+
+
+def multi_array_input(name: str, array: Any, axis_names: Sequence[str] = ()) -> Input:
+    """From a spec's ArrayFeatureType message."""
+    dtype = np.dtype(array.ArrayDataType.Name(array.dataType).lower()).name
+    ranges = [(size.lowerBound, size.upperBound) for size in array.shapeRange.sizeRanges]
+    choices = [choice.shape for choice in array.enumeratedShapes.shapes]
+    return declared_input(name, dtype, array.shape, ranges, choices, axis_names)
 
 
 def declared_input(

@@ -1,6 +1,6 @@
 """Laya's model as the exporters trace it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -18,17 +18,7 @@ class _DecisionOps(PortableOps):
     replacements: ClassVar = {**PortableOps.replacements, Tensor.topk: _top_probabilities}
 
 
-class DecisionPort(nn.Module):
-    """It runs laya's own forward(), and keeps its module paths, which a diagnosis names."""
-
-    def __init__(self, model: nn.Module):
-        super().__init__()
-        for name, child in model.named_children():
-            self.add_module(name, child)
-        self.native = model.forward
-        self.training = False
-
-    def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
-        with _DecisionOps():
-            logits, act_logits = self.native(**inputs)
-        return {"logits": logits, "act_logits": act_logits}
+def portable_forward(model: nn.Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    with _DecisionOps():
+        logits, act_logits = model.forward(**inputs)
+    return {"logits": logits, "act_logits": act_logits}

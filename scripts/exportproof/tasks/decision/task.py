@@ -121,9 +121,10 @@ class Decision(Task):
         return {"logits": logits, "act_logits": act_logits}
 
     def exportable(self, module: "nn.Module") -> "nn.Module":
-        from exportproof.tasks.decision.port import DecisionPort
+        from exportproof.sources.rewiring import Rewired
+        from exportproof.tasks.decision.port import portable_forward
 
-        return DecisionPort(module)
+        return Rewired(module, portable_forward)
 
     def compare(self, pair: Pair) -> Answer | None:
         if "questions" not in pair.notes:  # a stored reference has tensors alone
