@@ -211,7 +211,7 @@ class ModelSteps:
         )
 
     def diagnose(self, artifact: Artifact, backend: Backend) -> Step:
-        """Keyed by whether the row fails, and not by the gates that it fails."""
+        """Keyed by whether the row is in doubt, and not by the gates that it fails."""
         row = self._row(artifact, backend)
         runner = self._runner(artifact, backend)
         return Step(
@@ -222,7 +222,7 @@ class ModelSteps:
             packages=SOURCE_PACKAGES + TRACING_PACKAGES.get(artifact.format, ()),
             inputs=self.source
             | self._port(artifact, backend)
-            | {"run": Need(f"qualify/{row}", "origin"), "parity": Need(f"parity/{row}", "fails")},
+            | {"run": Need(f"qualify/{row}", "origin"), "parity": Need(f"parity/{row}", "doubt")},
             anchors=self.anchors,
         )
 
@@ -249,8 +249,9 @@ class ModelSteps:
     def _inputs(self, artifact: Artifact, first_only: bool = False) -> specs.Inputs:
         length = artifact.length or self.model.length
         if self.model.cases is None:
-            return specs.Inputs(None, SAMPLES, length)
-        return specs.Inputs(specs.Cases(self.model.cases, first_only), None, length)
+            return specs.Inputs(None, SAMPLES, length, self.model.probes)
+        cases = specs.Cases(self.model.cases, first_only)
+        return specs.Inputs(cases, None, length, self.model.probes)
 
     def _runner(self, artifact: Artifact, backend: Backend) -> specs.Runner:
         return specs.Runner(

@@ -10,6 +10,7 @@ from exportproof.config.backends import Backend
 from exportproof.config.folders import read_meta
 from exportproof.config.paths import Project, hub_repo, is_code, is_commit, is_hub_id
 from exportproof.config.pipelines import resolve_pipelines
+from exportproof.config.probes import resolve_probes
 from exportproof.config.problems import ConfigError, choose
 from exportproof.config.schema import ModelConfig
 from exportproof.config.specs import (
@@ -17,6 +18,7 @@ from exportproof.config.specs import (
     CheckpointSpec,
     Code,
     ModelSpec,
+    ProbeRules,
     WorkloadSpec,
 )
 from exportproof.errors import ExportproofError
@@ -41,6 +43,7 @@ class Model:
     axes: Axes
     workloads: dict[str, WorkloadSpec]
     pipelines: tuple[Pipeline, ...]
+    probes: ProbeRules
 
     @property
     def own_task(self) -> Code | None:
@@ -83,6 +86,7 @@ def resolve_model(
         axes=Axes(meta, resolve_sizes(f"{key}.axes", config.axes, meta, graphs), graphs),
         workloads=workloads,
         pipelines=resolve_pipelines(name, config, artifacts, meta),
+        probes=resolve_probes(f"{key}.probes", config.probes),
     )
 
 

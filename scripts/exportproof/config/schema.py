@@ -88,6 +88,11 @@ class OutputConfig(Section):
     ignore: bool = False
 
 
+class ProbesConfig(Section):
+    pin: Texts = []
+    tie: Texts = []
+
+
 class SelectorConfig(Section):
     module: Text | None = None
     op: Texts = []
@@ -137,6 +142,7 @@ class ModelConfig(Section):
     artifacts: Annotated[dict[Name, ArtifactConfig], Field(min_length=1)] | Text | None = None
     gates: GatesConfig = GatesConfig()
     outputs: dict[str, OutputConfig] = {}
+    probes: ProbesConfig = ProbesConfig()
     reference: Text | None = None
     axes: Sizes = {}
     workloads: dict[Name, WorkloadConfig] = {}

@@ -122,12 +122,28 @@ class WorkloadSpec(Struct, frozen=True):
     axes: dict[str, int] = {}
 
 
+class Tie(Struct, frozen=True):
+    """A rule between axes, each as (input, position): one is the sum of others and a constant."""
+
+    axis: tuple[str, int]
+    terms: tuple[tuple[str, int], ...]
+    constant: int = 0
+
+
+class ProbeRules(Struct, frozen=True):
+    """What every input that we make from the user's cases must respect."""
+
+    pinned: tuple[str, ...] = ()  # inputs that keep their values
+    ties: tuple[Tie, ...] = ()
+
+
 class Inputs(Struct, frozen=True):
     """Where a model's inputs come from, and their size."""
 
     cases: Cases | None
     samples: Path | None  # the built-in cases' folder, when those are used
     length: int | None = None  # None: the task's default
+    rules: ProbeRules = ProbeRules()
 
 
 class CheckpointSpec(Struct, frozen=True, tag="checkpoint"):

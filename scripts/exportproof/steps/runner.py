@@ -126,7 +126,7 @@ def _provenances(inputs: dict[str, Receipt]) -> dict[str, Provenance]:
 
 
 def _without_work(step: Step, inputs: dict[str, Receipt]) -> Outcome | None:
-    if step.kind == "diagnose" and inputs["parity"].provenance.facets.get("fails") != "yes":
+    if step.kind == "diagnose" and not inputs["parity"].provenance.facets.get("doubt"):
         return Outcome()
     errors = (receipt.provenance.error for receipt in inputs.values())
     if step.kind not in TOLERANT and (error := next(filter(None, errors), None)):
