@@ -80,6 +80,7 @@ class GatesConfig(Section):
     min_cosine: Share | None = None
     min_quantisation_snr_db: Number | None = None
     max_quantisation_error: Limit | None = None
+    exact: bool | None = None
 
 
 class OutputConfig(Section):

@@ -117,7 +117,7 @@ def _before_any_output(
     fixture: Fixture, run: Run, folder: Path | None
 ) -> tuple[list[str], list[str]]:
     """The reasons and warnings that come from the source, the file and the placement."""
-    reasons = [fixture.unstable] if fixture.unstable else []
+    reasons = [*filter(None, [fixture.unstable]), *fixture.problems]
     warnings = list(fixture.warnings)
     inspection = folder and files.read(folder / "artifact.json", Artifact).inspection
     for finding in inspection.findings if inspection else ():

@@ -41,6 +41,12 @@ class Sample:
     padded: str | None = None  # the mask in which a probe made padding of its own
     noise: dict[str, float] = field(default_factory=dict)  # by output: max |FP32 - FP64|
     notes: dict[str, Any] = field(default_factory=dict)  # the task's own
+    # By output: the error that rounding is expected to give. It tells fidelity, and moves no gate.
+    rounding: dict[str, float] = field(default_factory=dict)
+    # `others/<file>` holds answers that are as right as the first: further draws of the `random`
+    # outputs or, if there are none, the outputs with the source's ties broken in other ways.
+    has_others: bool = False
+    random: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,10 +81,15 @@ class Fixture:
     skipped: tuple[Skipped, ...] = ()
     workloads: tuple[Workload, ...] = ()
     notes: dict[str, Any] = field(default_factory=dict)  # the task's own, such as a vocabulary
-    unstable: str | None = None  # how the reference failed to repeat itself
+    unstable: str | None = None  # in older records, in place of `output_problems`
     warnings: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()  # the task's, for the row's notes
     supplied: tuple[str, ...] = ()  # stored inputs that only the artifact gets
+    problems: tuple[str, ...] = ()  # these fail every row
+    seeded: bool = False  # its cases are made-up numbers, and no data of the user's
+    # By output: a sentence that fails a row, or warns, unless that output is ignored.
+    output_problems: dict[str, str] = field(default_factory=dict)
+    output_warnings: dict[str, str] = field(default_factory=dict)
 
     def sample(self, name: str) -> Sample:
         return next(sample for sample in self.samples if sample.name == name)

@@ -8,7 +8,7 @@ from exportproof.records.hosts import Host
 from exportproof.records.pipelines import RollUp
 from exportproof.records.runs import Execution, Placement
 from exportproof.records.timings import Latency, Timing
-from exportproof.records.verdicts import Gates, Verdict
+from exportproof.records.verdicts import Decider, Fidelity, Gates, Verdict
 
 FORMAT = 1
 
@@ -49,6 +49,10 @@ class Row:
     timings: tuple[Timing, ...] = ()
     cases: int = 0  # how many were compared
     cases_sha256: str | None = None  # of their tensors
+    seeded: bool = False  # the cases are made-up numbers
+    max_probe_error: float | None = None
+    decided_by: Decider | None = None
+    fidelity: Fidelity | None = None
 
     @property
     def name(self) -> str:

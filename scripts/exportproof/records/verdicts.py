@@ -7,6 +7,7 @@ from exportproof.records.fixtures import SampleKind, Skipped
 from exportproof.records.runs import Execution
 
 Verdict = Literal["pass", "fail", "error", "unavailable", "unchecked"]
+Fidelity = Literal["exact", "approximate"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class Gates:
     written: tuple[str, ...] = ()  # the limits that the user set: nothing ever raises these
     min_quantisation_snr_db: float | None = None  # None: the default for quantised ports
     max_quantisation_error: float | None = None
+    exact: bool = False  # an approximate row fails
+
+
+@dataclass(frozen=True)
+class Breach:
+    """The figure by which an output misses a gate."""
+
+    measure: str  # "error", "SNR (dB)", "agreement", …
+    value: float | None  # None where it is not finite
+    limit: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,12 @@ class OutputResult:
     agreement: float | None = None
     flips: int = 0  # every argmax that differs, near ties included
     near_ties: int = 0  # the flips that were excused
+    breach: Breach | None = None
+    unmasked: int = 0  # mask constants of the reference that the port has lost
+    compared: int = 0  # how many values
+    relative_error: float | None = None  # the largest error over the largest value
+    roundings: float | None = None  # the largest error, in multiples of what rounding gives
+    random: bool = False  # it was held to the source's spread, and has none of the figures above
 
 
 @dataclass(frozen=True)
@@ -61,6 +78,19 @@ class SampleResult:
     answer: Answer | None = None
     problems: tuple[str, ...] = ()
     cut: str | None = None
+    warnings: tuple[str, ...] = ()  # whole sentences, on what was left out
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Decider:
+    """The first case or probe that fails a row, and its figure where it has one."""
+
+    kind: SampleKind
+    sample: str
+    output: str | None = None
+    max_abs_error: float | None = None
+    breach: Breach | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +110,11 @@ class Parity:
     metrics: dict[str, float] = field(default_factory=dict)  # the task's, and argmax counts
     samples: tuple[SampleResult, ...] = ()
     skipped: tuple[Skipped, ...] = ()
+    notes: tuple[str, ...] = ()
+    max_probe_error: float | None = None
+    decided_by: Decider | None = None
+    fidelity: Fidelity | None = None  # as far as the outputs tell
+    in_doubt: bool = False  # a look inside the graph may tell more
 
 
 @dataclass(frozen=True)
@@ -94,7 +129,7 @@ class LayerError:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`diagnosis.json`: where a failing row's fault starts."""
+    """`diagnosis.json`: where a row starts to differ from its source."""
 
     explanation: str  # a sentence or two, with the figures
     culprit: str | None = None  # the source module's dotted path
@@ -102,3 +137,4 @@ class Diagnosis:
     cause: Literal["overflow", "underflow", "lost precision", "different arithmetic"] | None = None
     sample: str | None = None
     layers: tuple[LayerError, ...] = ()
+    fidelity: Fidelity | None = None  # by each module's own error
