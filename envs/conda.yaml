@@ -7,6 +7,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - charset-normalizer==3.5.3
       - coremltools==9.0
       - diffusers==0.43.0
       - gguf==0.19.0

@@ -16,8 +16,6 @@ SAVES = {
     "bom on every line": lambda text: ("\ufeff" + text.replace("\n", "\n\ufeff")).encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf-16 little-endian, no bom": lambda text: text.encode("utf-16-le"),
-    "utf-16 big-endian, no bom": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "windows-1252": lambda text: text.encode("cp1252"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -36,22 +34,47 @@ def test_encoding_and_line_endings_change_no_case(read, name, save):
         ("case-1", TEXTS[0]),
         ("case-2", TEXTS[1]),
     ]
+    assert ["Windows-1252" in w for w in cases[0].warnings] == [True] * (save == "windows-1252")
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    "text",
+    ["é", "Ã© as typed", "coding: latin-1 café", "¯\\_(ツ)_/¯ ┻━┻ ½±§", "😀!!! ??? $$$", "Привет"],
+)
+def test_odd_text_in_utf8_is_read_as_typed_with_no_warning(read, text):
+    (case,) = read(text, "cases.txt")
+    assert (case.text, case.warnings) == (text, ())
+
+
+@pytest.mark.parametrize(
+    "content",
     [
-        ("café\n".encode() + "café\n".encode("cp1252"), "line 2: byte 0xE9 is not UTF-8"),
-        (b"\xef\xbb\xbffine\ncaf\xe9", "line 2: byte 0xE9 is not UTF-8"),
-        ("one\ntwo".encode("utf-16")[:-1], "line 2: byte 0x6F is not UTF-16"),
-        ("fine\nотличный фильм".encode("cp1251"), "line 2: the encoding is not UTF-8"),
-        ("fine\nこんにちは".encode("shift_jis"), "line 2: .*Save the file as UTF-8"),
-        ("fine\n这部电影很好".encode("gbk"), "line 2: .*Save the file as UTF-8"),
-        ("fine\nun café".encode("mac_roman"), "line 2: the encoding is not UTF-8"),
-        (b"a first line\nand\0 a second", "line 2: a NUL byte"),
-        (b"PK\x03\x04 and so on", "is a workbook"),
+        "café\n".encode() + "café\n".encode("cp1252"),
+        "fine\nun café".encode("mac_roman"),
+        "Bu film çok güzeldi, teşekkürler".encode("cp1254"),
     ],
 )
-def test_text_that_would_be_garbled_is_refused(read, content, message):
-    with pytest.raises(ExportproofError, match=f"cases.txt.*{message}"):
+def test_text_that_may_be_garbled_names_the_encoding_taken(read, content):
+    (warning,) = read(content, "cases.txt")[0].warnings
+    assert "read as Windows-1252" in warning and "Save it as UTF-8" in warning
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "one\ntwo".encode("utf-16")[:-1],
+        "one\ntwo".encode("utf-16-le"),
+        "fine\nотличный фильм".encode("cp1251"),
+        "fine\nこんにちは".encode("shift_jis"),
+        "fine\n这部电影很好".encode("gbk"),
+        b"a first line\nand\0 a second",
+    ],
+)
+def test_bytes_that_make_no_text_are_refused(read, content):
+    with pytest.raises(ExportproofError, match=r"cases\.txt is not text.*Save the file as UTF-8"):
         read(content, "cases.txt")
+
+
+def test_a_workbook_is_refused_whatever_its_name(read):
+    with pytest.raises(ExportproofError, match=r"cases\.csv is a workbook"):
+        read(b"PK\x03\x04 and so on")

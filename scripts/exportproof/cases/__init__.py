@@ -1,1 +1,1 @@
-"""Users' files, read into cases. Only `audio`, `images` and `tensors` go beyond the stdlib."""
+"""Users' files, read into cases. Only `audio`, `images` and `tensors` need numpy."""

@@ -17,6 +17,7 @@ class Case:
     label: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)  # every other column or key
     origin: str = ""  # for messages: "reviews.csv, line 4"
+    warnings: tuple[str, ...] = ()  # what was guessed or left out in reading its file or folder
 
     @property
     def files(self) -> list[Path]:

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,11 @@ from exportproof.errors import ExportproofError
 
 INPUT_KEYS = ("text", "audio", "image")
 KNOWN_KEYS = (*INPUT_KEYS, "label", "name")
+# These name, number or label a case, as pandas and public data sets do, and are no model's input.
+BOOKKEEPING = re.compile(
+    r"((case|sample|example|row)[ _-]?)?(_?id|idx|index|uu?id|guid|name)"
+    r"|#|unnamed: \d+|label[ _-]?(text|name)"
+)
 
 
 @dataclass(frozen=True)
@@ -21,13 +27,18 @@ class Entry:
 
     values: Mapping[str, Any]
     origin: str
+    warnings: tuple[str, ...] = ()
 
 
 def plain_key(key: str) -> str:
     return key.strip().lower()
 
 
-def to_case(entry: Entry, folder: Path) -> Case:
+def is_bookkeeping(key: str) -> bool:
+    return BOOKKEEPING.fullmatch(plain_key(key)) is not None
+
+
+def to_case(entry: Entry, folder: Path, warnings: Sequence[str]) -> Case:
     """The entry's case, with its paths taken from `folder`. Its name is "" if none was given."""
     known: dict[str, Any] = {}
     fields: dict[str, Any] = {}
@@ -49,6 +60,7 @@ def to_case(entry: Entry, folder: Path) -> Case:
         label=label,
         fields=fields,
         origin=entry.origin,
+        warnings=(*warnings, *entry.warnings),
     )
     inputs = [key for key in INPUT_KEYS if key in known]
     if text is None and not case.files and (inputs or not fields):
@@ -107,6 +119,11 @@ def _advice(written: str, folder: Path) -> str:
     except (OSError, ValueError):
         pass  # the folder is missing as well
     return f"Paths are relative to {folder}."
+
+
+def quoted(names: Sequence[str], limit: int = 20) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(f'"{excerpt(name)}"' for name in names[:limit]) + more
 
 
 def excerpt(text: str, length: int = 60) -> str:

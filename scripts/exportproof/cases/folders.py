@@ -3,10 +3,12 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from exportproof.cases.case import Case
+from exportproof.cases.entries import quoted
 from exportproof.cases.limits import check_count
 from exportproof.errors import ExportproofError
 
@@ -33,10 +35,13 @@ CONVERSIONS = {
 }
 MEDIA_SIGNATURE = re.compile(rb"RIFF|fLaC|OggS|ID3[\x02-\x04]|\x89PNG|\xff\xd8\xff")
 SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}
+PAPERWORK = ("readme", "licen", "copying", "credit", "notice")
 
 
-def read_folder(folder: Path) -> Iterator[Case]:
+def read_folder(folder: Path, table_suffixes: Container[str]) -> Iterator[Case]:
+    """A case for each media file. Texts and tables beside them are not read, and get a warning."""
     files: list[Path] = []
+    others: list[Path] = []
     for path in _visible(folder):
         if path.is_dir():
             _refuse_nested_cases(path, folder)
@@ -45,19 +50,38 @@ def read_folder(folder: Path) -> Iterator[Case]:
             check_count(len(files), str(folder))
         else:
             refuse_unsupported(path)
+            others.append(path)
     if not files:
         raise ExportproofError(
             f"{folder} has no cases: it holds no audio, image or .npz files. For texts, give the "
             "path of one .csv, .tsv, .jsonl, .json or .txt file."
         )
     files.sort(key=lambda path: (_composed(path.name), path.name))
+    warnings = _passed_over(others, files, table_suffixes)
     for path in files:
         if KINDS[path.suffix.lower()] != KINDS[files[0].suffix.lower()]:
             raise ExportproofError(
                 f"{folder} mixes kinds of case, such as {files[0].name} and {path.name}. "
                 "Keep one kind in the folder, or list the files in a table."
             )
-        yield file_case(path)
+        yield replace(file_case(path), warnings=warnings)
+
+
+def _passed_over(
+    others: list[Path], files: list[Path], table_suffixes: Container[str]
+) -> tuple[str, ...]:
+    stems = {path.stem for path in files}
+    names = sorted(
+        _composed(path.name)
+        for path in others
+        if path.stem in stems
+        or (path.suffix.lower() in table_suffixes and not path.name.lower().startswith(PAPERWORK))
+    )
+    warning = (
+        f"The cases folder also holds {quoted(names)}, which was not read. To use its texts or "
+        "labels, give `cases` a table with a row for each file. If not, move it."
+    )
+    return (warning,) if names else ()
 
 
 def file_case(path: Path) -> Case:

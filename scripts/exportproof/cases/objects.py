@@ -4,9 +4,10 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from exportproof.cases.entries import INPUT_KEYS, Entry, excerpt, plain_key
+from exportproof.cases.entries import INPUT_KEYS, Entry, excerpt, is_bookkeeping, plain_key, quoted
 from exportproof.cases.limits import MAX_NESTING, check_count
 from exportproof.errors import ExportproofError
 
@@ -27,8 +28,9 @@ def read_objects(text: str, name: str) -> Iterator[Entry]:
         if (listed := _wrapped_cases(value)) is None:
             yield _entry(value, origin)
         else:
+            warnings = _beside_the_cases(value)
             for number, item in enumerate(listed, 1):
-                yield _entry(item, f"{origin}, item {number}")
+                yield replace(_entry(item, f"{origin}, item {number}"), warnings=warnings)
         cursor.take(",")
 
 
@@ -105,6 +107,15 @@ def _wrapped_cases(value: object) -> list[Any] | None:
     by_key = {plain_key(key): item for key, item in value.items()}
     listed = by_key.get("cases")
     return listed if isinstance(listed, list) and not by_key.keys() & INPUT_KEYS else None
+
+
+def _beside_the_cases(wrapper: dict[str, Any]) -> tuple[str, ...]:
+    others = [key for key in wrapper if plain_key(key) != "cases" and not is_bookkeeping(key)]
+    warning = (
+        f'The cases file has {quoted(others)} beside its list "cases", where no task reads it. '
+        "Put it into each case, or remove it."
+    )
+    return (warning,) if others else ()
 
 
 def _entry(value: object, origin: str) -> Entry:

@@ -1,6 +1,6 @@
 """A user's file or folder as a list of cases.
 
-This runs whenever the Snakefile is parsed, so it needs only the stdlib and decodes no media.
+This runs whenever the Snakefile is parsed, so it imports no array library and decodes no media.
 """
 
 import re
@@ -59,12 +59,12 @@ def _unnamed_cases(path: Path) -> Iterable[Case]:
     path.stat()  # that it is missing matters more than its suffix
     suffix = path.suffix.lower()
     if path.is_dir():
-        return folders.read_folder(path)
+        return folders.read_folder(path, READERS)
     if suffix in folders.KINDS:
         return [folders.file_case(path)]
     if suffix in READERS:
-        entries = READERS[suffix](read_text(path), path.name)
-        return (to_case(entry, path.parent) for entry in entries)
+        text, warnings = read_text(path)
+        return (to_case(entry, path.parent, warnings) for entry in READERS[suffix](text, path.name))
     folders.refuse_unsupported(path)
     raise ExportproofError(
         f"{path} is no kind of file that cases are read from. Give a .csv, .tsv, .jsonl, .json or "
