@@ -1,5 +1,6 @@
 """What every built-in task promises, on a tiny checkpoint of its kind."""
 
+import dataclasses
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from exportproof import registry
 from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError
 from exportproof.sources.inference import infer_task
+from exportproof.tasks.unread import warnings_about
 from tests.project import ROOT
 from tests.tasks import tiny
 from tests.tasks.direct import Trial, run_module, source_of
@@ -66,6 +68,15 @@ def test_built_in_cases_all_run_and_differ(trial):
     # A decision without questions is answered without the model.
     assert {s.name for s in trial.fixture.skipped if s.kind == "case"} <= {"no-questions"}
     assert (trial.fixture.unstable, trial.fixture.warnings) == (None, ())
+
+
+def test_only_a_column_that_the_task_does_not_read_draws_a_warning(trial):
+    task = trial.source.task
+    assert warnings_about(task.cases(), task) == []
+    case = task.cases()[0]
+    case = dataclasses.replace(case, fields={"passage": "more", **case.fields})
+    (warning,) = warnings_about([case], task)
+    assert 'the column "passage" of' in warning
 
 
 def test_source_passes_against_itself(trial):

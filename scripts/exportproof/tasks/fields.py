@@ -14,7 +14,7 @@ def place(case: Case) -> str:
 
 def field(case: Case, key: str) -> Any:
     """None where the case lacks it. A header may be in another letter case."""
-    return next((value for name, value in case.fields.items() if plain_key(name) == key), None)
+    return case.fields.get(next((name for name in case.fields if plain_key(name) == key), key))
 
 
 def structured_field(case: Case, key: str) -> Any:

@@ -13,6 +13,7 @@ from exportproof.errors import ExportproofError
 from exportproof.locations import SAMPLES
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import is_pretrained, load_part
+from exportproof.tasks.fields import field
 from exportproof.tasks.protocol import Encoded, Task
 
 USUAL_LENGTH = 128
@@ -82,7 +83,7 @@ class TextTask(Task):
         ids = self.tokenizer(case.text, verbose=False)["input_ids"]
         # A tokenizer that adds no special tokens leaves nothing of an empty text.
         texts = [case.text if ids else self.tokenizer.bos_token or self.tokenizer.pad_token]
-        if (second := case.fields.get("text_pair")) is not None:
+        if (second := field(case, "text_pair")) is not None:
             texts.append(str(second))
         whole = len(self.tokenizer(*texts, verbose=False)["input_ids"])
         limit = length or self.longest
