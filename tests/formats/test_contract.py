@@ -77,6 +77,11 @@ def test_every_precision_gives_the_sources_answers_at_other_sizes(exported, name
         assert precision == "fp32" or error > TOLERANCES["fp32"], "it is FP32 by another name"
 
 
+@pytest.mark.parametrize(("name", "precision"), PRECISIONS)
+def test_a_file_says_what_precision_it_holds(exported, name, precision):
+    assert (inspect(exported(name, precision)).precision or "fp32") == precision
+
+
 @each_format
 def test_a_sound_export_declares_its_names_and_axes_and_has_no_findings(exported, name):
     found = inspect(exported(name))

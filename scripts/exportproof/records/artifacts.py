@@ -38,7 +38,7 @@ class Inspection:
     findings: tuple[Finding, ...] = ()
     ops: dict[str, int] = field(default_factory=dict)  # static counts by op type
     notes: tuple[str, ...] = ()  # how the file says it was made, where that is not the usual way
-    precision: str | None = None  # what its weights are stored in, where that is below FP32
+    precision: str | None = None  # the config's word for what it holds, where that is below FP32
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,13 @@ def test_a_compiled_model_is_read_from_its_program(compiled):
     assert "input idle" in unused.message
 
 
+def test_a_compiled_model_says_what_precision_it_holds(compiled):
+    assert inspect(compiled).precision == "fp16"
+    packed = "constexpr_lut_to_dense()[lut = tensor<fp16, [64]>(0), "
+    (compiled / "model.mil").write_text(PROGRAM.replace("const()[", packed, 1))
+    assert inspect(compiled).precision == "palette6"
+
+
 def test_a_compiled_model_gives_its_enumerated_shapes(compiled):
     (compiled / "model.mil").write_text(PROGRAM.replace("SHAPES", ENUMERATED))
     assert [i.choices for i in inspect(compiled).inputs] == [((1, 4), (1, 8)), ()]

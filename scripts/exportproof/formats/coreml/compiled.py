@@ -11,6 +11,7 @@ import numpy as np
 
 from exportproof.formats.coreml.blobs import Blob, check_blobs
 from exportproof.formats.coreml.package import damaged
+from exportproof.formats.coreml.precision import of_text
 from exportproof.formats.coreml.shapes import declared_input
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
 from exportproof.records.artifacts import Finding, Inspection
@@ -46,7 +47,12 @@ def inspect_compiled(path: Path) -> Inspection:
             return found
         ops = Counter(op for _, op, _ in _STATEMENT.findall(main["body"]) if op != "const")
         findings = _findings(main, found, path)
-        return replace(found, ops=dict(sorted(ops.items())), findings=tuple(findings))
+        return replace(
+            found,
+            ops=dict(sorted(ops.items())),
+            findings=tuple(findings),
+            precision=of_text(main["body"]),
+        )
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(path, "it does not describe its inputs as multi-arrays") from error
 

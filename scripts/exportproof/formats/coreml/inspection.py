@@ -17,6 +17,7 @@ from exportproof.errors import ExportproofError
 from exportproof.formats.coreml.blobs import Blob, check_blobs
 from exportproof.formats.coreml.compiled import inspect_compiled
 from exportproof.formats.coreml.package import Package, damaged, messages, operations, read
+from exportproof.formats.coreml.precision import of_package
 from exportproof.formats.coreml.provenance import AXES_KEY
 from exportproof.formats.coreml.shapes import multi_array_input
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
@@ -55,6 +56,7 @@ def inspect(path: Path) -> Inspection:
         outputs=tuple(feature.name for feature in package.description.output),
         findings=tuple(findings),
         ops=dict(sorted(counts.items())),
+        precision=of_package(package),
     )
 
 

@@ -10,6 +10,7 @@ from onnx import TensorProto
 from exportproof.errors import ExportproofError
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
 from exportproof.formats.onnx.graphs import all_nodes, all_tensors, needed, read, values_of
+from exportproof.formats.onnx.precision import held_precision
 from exportproof.formats.onnx.provenance import NOTE_KEY
 from exportproof.formats.onnx.training import training_findings
 from exportproof.records.artifacts import Finding, Inspection
@@ -37,6 +38,7 @@ def inspect(path: Path) -> Inspection:
         findings=tuple(findings),
         ops=dict(sorted(Counter(node.op_type for node in all_nodes(model)).items())),
         notes=tuple(entry.value for entry in model.metadata_props if entry.key == NOTE_KEY),
+        precision=None if missing else held_precision(model, path),
     )
 
 
