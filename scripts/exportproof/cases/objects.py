@@ -40,7 +40,7 @@ class _Cursor:
     def __init__(self, text: str, name: str) -> None:
         self._text, self._name = text, name
         self._position, self._line = 0, 1
-        self._decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+        self._decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
 
     @property
     def place(self) -> str:
@@ -129,7 +129,7 @@ def _entry(value: object, origin: str) -> Entry:
     )
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
         if key in values:

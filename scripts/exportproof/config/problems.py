@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from exportproof.config.schema import Config
 from exportproof.errors import ExportproofError
 
+MOST_SHOWN = 30
 EXPECTED = {
     "model_type": "a mapping of settings",
     "dict_type": "a mapping",
@@ -49,11 +50,10 @@ def explain(error: ValidationError, data: Mapping[str, Any]) -> list[str]:
     for detail in error.errors():
         places.setdefault(_place(detail, data), []).append(detail)
     # Of a union's branches, the one that got furthest is the one that the user meant.
-    return [
-        f"{_dotted(place)} {_problem(place, details)}"
-        for place, details in places.items()
-        if not any(other != place and other[: len(place)] == place for other in places)
-    ]
+    outer = {place[:depth] for place in places for depth in range(len(place))}
+    wrong = [place for place in places if place not in outer]
+    shown = [f"{_dotted(place)} {_problem(place, places[place])}" for place in wrong[:MOST_SHOWN]]
+    return shown + [f"and {len(wrong) - MOST_SHOWN:,} more problems."] * (len(wrong) > MOST_SHOWN)
 
 
 def _place(detail: Any, data: Any) -> tuple[Any, ...]:

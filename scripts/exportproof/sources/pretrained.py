@@ -41,7 +41,7 @@ def read_settings(folder: Path, name: str, kind: type) -> Any:
         return kind()
     try:
         content = json.loads((folder / name).read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ExportproofError(f"The checkpoint's {name} is not valid JSON: {error}.") from None
     if not isinstance(content, kind):
         wanted = "an object" if kind is dict else "a list"

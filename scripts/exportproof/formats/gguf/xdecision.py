@@ -63,5 +63,5 @@ def differences(file: GgufFile, checkpoint: Path | None) -> list[Finding]:
 def _settings(key: str, text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         raise ExportproofError(f"The file's {key} is no JSON object.") from None
