@@ -3,12 +3,19 @@
 import hashlib
 import json
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
+from huggingface_hub import constants
 
 from exportproof.commands.run import _forget_revisions
-from exportproof.sources.selection import needed_files
+from exportproof.config.specs import HubRepo
+from exportproof.errors import ExportproofError
+from exportproof.sources import patience
+from exportproof.sources.hub import Snapshot
 
 FILES = ["config.json", "model.safetensors", "pytorch_model.bin", "modeling.py", "onnx/model.onnx"]
 OLD, NEW = "a" * 40, "b" * 40
@@ -18,7 +25,9 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         commit = next((c for c in (OLD, NEW) if c in self.path), self.server.main)
         body, status, headers = b"{}", 200, {"X-Repo-Commit": commit}
-        if "/gated/" in self.path and "/resolve/" in self.path:
+        if self.server.busy and self.server.busy[0][0] in f"{self.command} {self.path}":
+            _, status, headers = self.server.busy.pop(0)
+        elif "/gated/" in self.path and "/resolve/" in self.path:
             status, headers = 403, {"X-Error-Code": "GatedRepo"}
         elif "/cut/" in self.path and self.path.endswith("tokenizer.json"):
             status = 404
@@ -46,8 +55,8 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub():
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.main = OLD
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server.main, server.busy = OLD, []
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
     server.server_close()
@@ -107,7 +116,72 @@ def test_a_gated_and_a_missing_repo_say_what_to_do(project, hub):
     assert "Check the spelling" in record(project, "missing", "step.json")["error"]
 
 
-def test_only_one_copy_of_the_weights_is_needed_and_code_only_when_it_is_trusted():
-    assert needed_files(FILES, with_code=False) == ["config.json", "model.safetensors"]
-    assert "modeling.py" in needed_files(FILES, with_code=True)
-    assert needed_files(["pytorch_model.bin", "training_args.bin"], False) == ["pytorch_model.bin"]
+REQUESTS = ["GET /api/models/", "HEAD /owner/m/resolve/", "GET /owner/m/resolve/"]
+
+
+@pytest.fixture
+def download(hub, tmp_path, monkeypatch):
+    """Fetch one file in this process. The pauses are noted in `hub.pauses`, and not made."""
+    endpoint = f"http://127.0.0.1:{hub.server_port}"
+    settings = {
+        "ENDPOINT": endpoint,
+        "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hf"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    hub.pauses = []
+    monkeypatch.setattr(patience, "time", SimpleNamespace(sleep=hub.pauses.append, time=time.time))
+
+    def fetch_one():
+        snapshot = Snapshot(HubRepo("owner/m", None, "pin.json"), tmp_path)
+        snapshot.fetch("config.json", tmp_path / "config.json")
+        return (tmp_path / "config.json").read_text()
+
+    return fetch_one
+
+
+@pytest.mark.parametrize("asked", REQUESTS)
+def test_a_busy_hub_is_asked_again_after_the_pause_that_it_names(hub, download, asked):
+    hub.busy = [
+        (asked, 500, {}),
+        (asked, 429, {"Retry-After": "7"}),
+        (asked, 429, {"RateLimit": '"api";r=0;t=20'}),
+        (asked, 503, {"Retry-After": formatdate(time.time() + 50, usegmt=True)}),
+    ]
+    assert download() == "{}"
+    assert hub.pauses[:3] == [1, 7, 20] and 8 < hub.pauses[3] <= 50
+
+
+@pytest.mark.parametrize("asked", REQUESTS)
+@pytest.mark.parametrize(("status", "named"), [(429, "rate limit"), (502, "server error")])
+def test_a_hub_that_stays_busy_is_named_and_not_called_unreachable(
+    hub, download, asked, status, named
+):
+    hub.busy = [(asked, status, {"Retry-After": "soon"})] * 9
+    with pytest.raises(ExportproofError, match=f"{named}.*answered {status} .* in 5 tries"):
+        download()
+    assert (hub.pauses, len(hub.busy)) == ([1, 2, 4, 8], 4)
+
+
+@pytest.mark.parametrize("asked", REQUESTS)
+def test_a_pause_of_a_day_is_not_waited_for(hub, download, asked):
+    hub.busy = [(asked, 429, {"Retry-After": "86400"})]
+    with pytest.raises(ExportproofError, match="asks for a pause of 86,400 s"):
+        download()
+    assert hub.pauses == []
+
+
+def test_a_refusal_is_not_tried_again(hub, download):
+    hub.busy = [(REQUESTS[0], 400, {})] * 2
+    with pytest.raises(ExportproofError, match="the Hub answered 400"):
+        download()
+    assert len(hub.busy) == 1
+
+
+def test_what_was_downloaded_before_serves_while_the_hub_is_busy(hub, download):
+    download()
+    hub.busy = [("/owner/m", 503, {})] * 9
+    assert download() == "{}"

@@ -1,5 +1,6 @@
 """Files from the Hugging Face Hub, at a commit that stays put."""
 
+import errno
 import json
 import shutil
 from collections.abc import Callable
@@ -13,8 +14,10 @@ from exportproof.cache import watch
 from exportproof.cache.digests import files_under
 from exportproof.config.specs import HubRepo
 from exportproof.errors import ExportproofError, describe
+from exportproof.sources.patience import LONGEST_PAUSE, PAUSES, BusyError, patiently
 
 SECONDS_TO_ANSWER = 30
+UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 
 
 class Snapshot:
@@ -37,7 +40,7 @@ class Snapshot:
     def fetch(self, name: str, target: Path) -> None:
         """A copy, and no link: a change to results/ must never reach the Hub's own cache."""
         try:
-            cached = hf_hub_download(self.repo, name, revision=self.commit)
+            cached = patiently(lambda: hf_hub_download(self.repo, name, revision=self.commit))
         except Exception as error:
             raise ExportproofError(self._explain(error, self.commit)) from error
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +49,9 @@ class Snapshot:
     def _list(self, revision: str | None, listing: Path) -> tuple[str, list[str]]:
         """The listing is kept, or offline a download that was cut short would pass for whole."""
         try:
-            info = HfApi().model_info(self.repo, revision=revision, timeout=SECONDS_TO_ANSWER)
+            info = patiently(
+                lambda: HfApi().model_info(self.repo, revision=revision, timeout=SECONDS_TO_ANSWER)
+            )
         except Exception as error:
             answered = (hub_errors.RepositoryNotFoundError, hub_errors.RevisionNotFoundError)
             if not isinstance(error, answered) and (folder := self._cached(revision)):
@@ -67,7 +72,9 @@ class Snapshot:
             return None
 
     def _explain(self, error: Exception, revision: str | None) -> str:
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, BusyError):
+            return f"{self.repo} was not downloaded: {_busy(error)}"
+        status = _status(error)
         causes = (error, error.__cause__)
         if any(isinstance(cause, hub_errors.GatedRepoError) for cause in causes):
             return (
@@ -83,8 +90,15 @@ class Snapshot:
             )
         if constants.HF_HUB_OFFLINE:
             return f"{self.repo} has not been downloaded yet, and HF_HUB_OFFLINE is set."
+        if isinstance(error, OSError) and error.errno in UNWRITABLE:
+            return (
+                f"{self.repo} cannot be saved in the Hub's cache: {error.strerror}. Put that "
+                "right, or set HF_HOME to another place."
+            )
+        answered = status or _status(error.__cause__)
+        cause = f"answered {answered}" if answered else f"is unreachable ({describe(error, 160)})"
         return (
-            f"{self.repo} was not downloaded: the Hub is unreachable ({describe(error, 160)}). "
+            f"{self.repo} was not downloaded: the Hub {cause}. "
             "Check the network, or point `source` at a local folder."
         )
 
@@ -102,6 +116,22 @@ def fetch_all(
     for name in names:
         snapshot.fetch(prefix + name, target / name)
     return names
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _busy(error: BusyError) -> str:
+    how = f"in {len(PAUSES) + 1} tries"
+    if error.seconds > LONGEST_PAUSE:
+        how = f"and asks for a pause of {error.seconds:,.0f} s"
+    if error.status == 429:
+        return (
+            f"the Hub's rate limit is reached (it answered {error} {how}). Run again later. "
+            "Logging in with `hf auth login`, or setting HF_TOKEN, raises the limit."
+        )
+    return f"the Hub has a server error (it answered {error} {how}). Run again later."
 
 
 def _read(file: Path) -> dict[str, Any]:

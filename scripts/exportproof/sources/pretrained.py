@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from exportproof.errors import ExportproofError, describe
+from exportproof.sources.selection import ADAPTER_SETTINGS, variant_in
 
 # Without torchvision, transformers' top level hides this class, though it works with Pillow.
 HOMES = {"AutoImageProcessor": "transformers.models.auto.image_processing_auto"}
@@ -89,8 +90,18 @@ def load_model(
         known = [name for name in config.get("architectures") or () if hasattr(transformers, name)]
         class_name = next(iter(sorted(remote, key=len, reverse=True) or known), "AutoModel")
     module, report = load_part(
-        owner, class_name, dtype=torch.float32, weights_only=True, output_loading_info=True
+        owner,
+        class_name,
+        dtype=torch.float32,
+        variant=owner.checkpoint and variant_in(owner.checkpoint),
+        weights_only=True,
+        output_loading_info=True,
     )
+    if read_json(owner, ADAPTER_SETTINGS) and not hasattr(module, "peft_config"):
+        owner.warnings.append(
+            "The checkpoint has an adapter, which was not applied: the source is the model without "
+            "it. To check the adapted model, merge the adapter into the weights, and save those."
+        )
     spare = (*TRAINING_ONLY, *unused)
     if missing := sorted(k for k in report["missing_keys"] if not any(s in k for s in spare)):
         owner.warnings.append(

@@ -15,6 +15,7 @@ from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis, Input, Signature
 from exportproof.sources.pretrained import read_json, read_settings
+from exportproof.sources.selection import variant_in
 from exportproof.tasks import denoiser_inputs as unet
 from exportproof.tasks.denoiser_inputs import CONTEXT, Shapes
 from exportproof.tasks.extras import require_extra
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 OUTPUT = "noise_pred"
-WEIGHTS = "diffusion_pytorch_model"
 
 
 class Denoiser(Tensors):
@@ -57,7 +57,7 @@ class Denoiser(Tensors):
             module, report = UNet2DConditionModel.from_pretrained(
                 self.folder,
                 local_files_only=True,
-                variant=_variant(self.folder),
+                variant=variant_in(self.folder),
                 output_loading_info=True,
             )
         except Exception as error:
@@ -154,10 +154,3 @@ class Denoiser(Tensors):
 
 def _rank(declared: Input | None) -> int | None:
     return None if declared is None or declared.shape is None else len(declared.shape)
-
-
-def _variant(folder: Path) -> str | None:
-    """Some repos hold only diffusion_pytorch_model.fp16.safetensors."""
-    parts = [path.name.split(".") for path in sorted(folder.glob(f"{WEIGHTS}*"))]
-    variants = [name[1].partition("-")[0] if len(name) == 3 else None for name in parts]
-    return variants[0] if variants and any(variants) else None
