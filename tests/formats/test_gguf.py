@@ -127,6 +127,49 @@ def test_one_wrong_weight_is_found_without_a_case(tmp_path, kind, error):
     assert "0.weight is further from the source's" in finding.message
 
 
+def refusals(path):
+    return " ".join(finding.message for finding in GgufFile(path).refusals)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "message"),
+    [
+        ("n" * 63, (2, 1, 1, 3), None),
+        ("n" * 64, (2,), "may have 63 bytes"),
+        ("é" * 32, (2,), "may have 63 bytes"),
+        ("conv3d", (2, 1, 1, 1, 3), "may have 4 dimensions"),
+        ("a\0b", (2,), "NUL byte"),
+    ],
+)
+def test_a_tensor_that_ggml_refuses_fails_any_file(tmp_path, name, shape, message):
+    module = nn.Module()
+    module.register_buffer(name, torch.ones(shape))
+    ours = write(module, "fp16", None, tmp_path)
+    for path in (ours, write_elsewhere(tmp_path / "x.gguf", arrays_of(module))):
+        assert message in refusals(path) if message else refusals(path) == ""
+
+
+def test_tensors_that_are_out_of_order_or_listed_twice_do_not_pass(tmp_path):
+    path = write_elsewhere(tmp_path / "x.gguf", {"first": np.ones(3), "other": np.ones(3)})
+    content = path.read_bytes()
+    first, other = (t.field.parts[-1] for t in gguf.GGUFReader(path, "r+").tensors)
+    first[0], other[0] = other[0], first[0]
+    assert "the data of first does not follow" in refusals(path)
+    (tmp_path / "twice.gguf").write_bytes(content.replace(b"other", b"first"))
+    with pytest.raises(ExportproofError, match="duplicated tensor with name first"):
+        GgufFile(tmp_path / "twice.gguf")
+
+
+def test_a_header_that_ggml_refuses_fails_the_file(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "x.gguf", "x", endianess=gguf.GGUFEndian.BIG)
+    writer.add_array("merges", [["a", "b"]])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    said = refusals(tmp_path / "x.gguf")
+    assert "it is big-endian" in said and "an array of arrays under merges" in said
+
+
 def configure(project, artifacts, backends=("torch", "mlx"), **model):
     project.write("net.py", NET)
     project.case("cases/a.npz", input=np.random.default_rng(0).normal(size=(2, 32)).astype("f4"))
@@ -199,6 +242,15 @@ def test_the_loss_can_be_gated_without_running_a_model(rows, tmp_path):
     assert outcome.kinds <= {"parity", "diagnose", "summary"}
     assert "max_quantisation_error is 0.0001" in outcome.row("m/q8/mlx")["reasons"][0]
     assert outcome.verdicts["m/f16/mlx"] == "pass"
+
+
+def test_a_name_that_is_too_long_fails_the_row_though_its_outputs_are_right(project):
+    configure(project, {"ours": {"format": "gguf"}}, backends=["torch"])
+    named = f"OrderedDict({'n' * 57}=nn.Linear(32, 4)))\nfrom collections import OrderedDict\n"
+    project.write("net.py", NET.partition("nn.Linear")[0] + named)
+    row = project.compute().row("m/ours/torch")
+    (reason,) = row["reasons"]
+    assert row["verdict"] == "fail" and f"{'n' * 57}.weight (64)." in reason
 
 
 def test_a_model_that_onnx_cannot_hold_still_runs_on_torch(project):

@@ -31,6 +31,7 @@ def convert(spec: ExportSpec, job: Job, ready: Path | None) -> Artifact:
     path = ready or write(module, spec.precision, checkpoint, job.out)
     file = GgufFile(path)
     precision, findings = _precision(spec.precision, file.precision)
+    findings += file.refusals
     findings += weights.differences(module, file) + xdecision.differences(file, checkpoint)
     if tokenizer := file.text(xdecision.TOKENIZER):
         (job.out / "tokenizer").mkdir(exist_ok=True)

@@ -8,7 +8,8 @@ from exportproof.records.artifacts import Inspection
 
 
 def inspect(path: Path) -> Inspection:
-    return Inspection((), (), notes=(note_on(GgufFile(path)),))
+    file = GgufFile(path)
+    return Inspection((), (), findings=tuple(file.refusals), notes=(note_on(file),))
 
 
 def companions(path: Path) -> list[str]:

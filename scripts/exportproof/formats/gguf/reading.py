@@ -9,6 +9,7 @@ import numpy as np
 from exportproof.arrays import Array
 from exportproof.cache import watch
 from exportproof.errors import ExportproofError, describe
+from exportproof.formats.gguf.ggml import refusals
 
 PLAIN = ("F64", "F32", "F16", "I64", "I32", "I16", "I8")  # the reader gives these as they are
 PRECISIONS = {"F64": "fp32", "F32": "fp32", "F16": "fp16", "BF16": "fp16"}
@@ -21,11 +22,12 @@ class GgufFile:
         watch.packages.add("gguf")
         try:
             self._reader = gguf.GGUFReader(path)
-        except (OSError, ValueError, KeyError, IndexError, OverflowError) as error:
+        except (OSError, ValueError, KeyError, IndexError, OverflowError, RecursionError) as error:
             raise ExportproofError(
-                f"{path.name} is no GGUF file, or is cut short ({describe(error, 160)}). "
-                "If it came from git, run `git lfs pull`."
+                f"{path.name} is no GGUF file, or is cut short or malformed "
+                f"({describe(error, 160)}). If it came from git, run `git lfs pull`."
             ) from error
+        self.refusals = refusals(self._reader)
         self._tensors = {tensor.name: tensor for tensor in self._reader.tensors}
         self.types = {name: tensor.tensor_type.name for name, tensor in self._tensors.items()}
         self.shapes = {name: tuple(t.shape.tolist()[::-1]) for name, t in self._tensors.items()}
