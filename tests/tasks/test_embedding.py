@@ -30,11 +30,11 @@ def embed(checkpoint, text="the film"):
 @pytest.mark.parametrize(
     ("mode", "left_padded", "right_padded"),
     [
-        ("cls", 9, 9),
+        ("cls", -2, 9),
         ("max", 4, 9),
         ("mean", 1, 3.5),
         ("mean_sqrt_len_tokens", 2 / 2**0.5, 7 / 2**0.5),
-        ("weightedmean", (2 * -2 + 3 * 4) / 5, (9 + 2 * -2) / 3),
+        ("weightedmean", (-2 + 2 * 4) / 3, (9 + 2 * -2) / 3),
         ("lasttoken", 4, -2),
     ],
 )
@@ -101,6 +101,33 @@ def test_right_tokens_do_not_excuse_a_wrong_pooling(trial, names):
         lambda o, _: {TOKENS: o[TOKENS], **dict.fromkeys(names, o[TOKENS][:, 0])}
     )
     assert problems and all(POOLED in problem for problem in problems)
+
+
+@pytest.mark.parametrize("name", [POOLED, "embedding"])
+@pytest.mark.parametrize("axes", [1, (1, 2)])
+def test_pooled_vector_with_axes_of_one_is_checked_too(trial, name, axes):
+    def giving(sign):
+        return lambda o, _: {"tokens": o[TOKENS], name: np.expand_dims(sign * o[POOLED], axes)}
+
+    assert trial.judge(giving(1))[0] == []
+    problems, _ = trial.judge(giving(-1))
+    assert problems and all(POOLED in problem for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("mode", "side", "is_fair"),
+    [("cls", "right", False), ("cls", "left", True), ("mean", "right", True)],
+)
+def test_left_padding_is_unfair_only_where_it_never_occurs_and_versions_differ(
+    tmp_path, mode, side, is_fair
+):
+    folder = tiny.sentence_bert(tmp_path / "m", {"pooling_mode": mode})
+    tiny.write_json(
+        folder / "sentence_bert_config.json", {"tokenizer_args": {"padding_side": side}}
+    )
+    task = source_of(folder).task
+    assert (task.unfair({"attention_mask": np.array([[0, 1, 1]])}) is None) == is_fair
+    assert task.unfair({"attention_mask": np.array([[1, 1, 0]])}) is None
 
 
 def test_port_without_an_embedding_fails(trial):

@@ -1,38 +1,26 @@
 """The stages that follow the transformer in a sentence-transformers checkpoint, in torch."""
 
-from collections import OrderedDict
-from collections.abc import Sequence
-from pathlib import Path
-
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from exportproof.errors import ExportproofError, describe
-from exportproof.sources.inference import module_kind, modules_of
-from exportproof.sources.pretrained import read_settings
+from exportproof.tasks.embedding_layout import Layout, Stage
 from exportproof.tasks.embedding_pooling import pool
 
 
 class SentenceHead(nn.Module):
-    def __init__(self, folder: Path, modes: Sequence[str]):
+    def __init__(self, layout: Layout, skipped: int):
+        """The first `skipped` tokens of each text are its prompt, and are not pooled."""
         super().__init__()
-        self.modes = modes
-        self.stages = nn.Sequential()
-        for module in modules_of(folder):
-            kind = module_kind(module)
-            if kind == "Dense":
-                self.stages.append(_dense(folder, module["path"]))
-            elif kind == "Normalize":
-                self.stages.append(_Normalise())
-            elif kind not in ("Transformer", "Pooling"):
-                raise ExportproofError(
-                    f"The checkpoint's modules.json has a {kind} stage, which `embedding` does not "
-                    "cover. Use `task: tensors` for its transformer, or a task of your own."
-                )
+        self.modes, self.width, self.skipped = layout.modes, layout.width, skipped
+        self.stages = nn.Sequential(
+            *(_dense(stage) if stage.kind == "Dense" else _Normalise() for stage in layout.stages)
+        )
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
-        return self.stages(pool(torch, tokens, mask.to(tokens.dtype), self.modes))
+        vectors = self.stages(pool(torch, tokens, mask.to(tokens.dtype), self.modes, self.skipped))
+        return vectors[:, : self.width] if self.width else vectors
 
 
 class _Normalise(nn.Module):
@@ -40,19 +28,36 @@ class _Normalise(nn.Module):
         return nn.functional.normalize(vectors, dim=-1)
 
 
-def _dense(folder: Path, path: str) -> nn.Module:
-    config = read_settings(folder, f"{path}/config.json", dict)
-    safe, pickled = folder / path / "model.safetensors", folder / path / "pytorch_model.bin"
-    try:
+class _Dense(nn.Module):
+    def __init__(self, stage: Stage):
+        super().__init__()
+        config = stage.settings
         # The config gives an import path. Only torch's own activations are taken from it.
-        activation = getattr(nn, config["activation_function"].rpartition(".")[2])()
-        linear = nn.Linear(config["in_features"], config["out_features"], config["bias"])
-        dense = nn.Sequential(OrderedDict(linear=linear, activation=activation))
+        path = config.get("activation_function", "torch.nn.Tanh")
+        if not path.startswith("torch."):
+            raise ExportproofError(f"its activation {path} is not one of torch's.")
+        sizes = config["in_features"], config["out_features"]
+        self.linear = nn.Linear(*sizes, config.get("bias", True))
+        self.activation = getattr(nn, path.rpartition(".")[2])()
+        self.residual: nn.Module | None = None
+        if config.get("use_residual"):
+            self.residual = nn.Identity() if sizes[0] == sizes[1] else nn.Linear(*sizes, bias=False)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        result = self.activation(self.linear(vectors))
+        return result if self.residual is None else result + self.residual(vectors)
+
+
+def _dense(stage: Stage) -> nn.Module:
+    safe, pickled = stage.folder / "model.safetensors", stage.folder / "pytorch_model.bin"
+    try:
+        dense = _Dense(stage)
+        saved = load_file(safe) if safe.is_file() else torch.load(pickled, "cpu", weights_only=True)
         dense.load_state_dict(
-            load_file(safe) if safe.is_file() else torch.load(pickled, "cpu", weights_only=True)
+            {name.replace("activation_function.", "activation."): t for name, t in saved.items()}
         )
     except Exception as error:
         raise ExportproofError(
-            f"The checkpoint's stage {path} cannot be loaded: {describe(error, 300)}"
+            f"The checkpoint's stage {stage.folder.name} cannot be loaded: {describe(error, 300)}"
         ) from error
     return dense

@@ -124,6 +124,10 @@ class Task:
         """Probes, where inputs point into one another. None: vary the tensors themselves."""
         return None
 
+    def unfair(self, inputs: Arrays) -> str | None:
+        """Why sound ports may differ on a probe, which is then left out."""
+        return None
+
     def workloads(self) -> Mapping[str, Case]:
         """What to time when the config does not say. Empty: the first case."""
         return {}

@@ -29,6 +29,11 @@ class TextTask(Task):
     def default_length(self) -> int:  # type: ignore[override]
         return min(USUAL_LENGTH, self.longest) if is_pretrained(self) else USUAL_LENGTH
 
+    @property
+    def prompt(self) -> str:
+        """What goes before every text."""
+        return ""
+
     @functools.cached_property
     def config(self) -> Any:
         return load_part(self, "AutoConfig")
@@ -48,12 +53,15 @@ class TextTask(Task):
     @functools.cached_property
     def longest(self) -> int:
         """A tokenizer that states no limit says 1e30, so the model is asked too."""
+        return int(min(self.tokenizer.model_max_length, self.positions or UNSTATED_LIMIT))
+
+    @property
+    def positions(self) -> int | None:
+        """How many tokens the model takes, if it says."""
         positions = getattr(self.config, "max_position_embeddings", None) or 0
         if positions <= 0:
-            positions = UNSTATED_LIMIT
-        elif any(family in self.config.model_type for family in OFFSET_POSITIONS):
-            positions -= 2
-        return int(min(self.tokenizer.model_max_length, positions))
+            return None
+        return positions - 2 * any(family in self.config.model_type for family in OFFSET_POSITIONS)
 
     @functools.cached_property
     def has_token_types(self) -> bool:
@@ -80,9 +88,10 @@ class TextTask(Task):
                 f"A length of {length} is asked for, but the model takes {self.longest} tokens "
                 "at most."
             )
-        ids = self.tokenizer(case.text, verbose=False)["input_ids"]
+        text = self.prompt + case.text
+        ids = self.tokenizer(text, verbose=False)["input_ids"]
         # A tokenizer that adds no special tokens leaves nothing of an empty text.
-        texts = [case.text if ids else self.tokenizer.bos_token or self.tokenizer.pad_token]
+        texts = [text if ids else self.tokenizer.bos_token or self.tokenizer.pad_token]
         if (second := field(case, "text_pair")) is not None:
             texts.append(str(second))
         whole = len(self.tokenizer(*texts, verbose=False)["input_ids"])
@@ -99,7 +108,7 @@ class TextTask(Task):
         return Encoded(
             {name: np.asarray(array, np.int64) for name, array in batch.items()},
             cut=f"cut from {whole} to {limit} tokens" if whole > limit else None,
-            notes={"text": case.text, "token_ids": ids},
+            notes={"text": text, "token_ids": ids},
         )
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
