@@ -25,13 +25,13 @@ from exportproof.cache.survey import stale_steps
 from exportproof.config.loading import load_plan
 from exportproof.config.plan import Step
 from exportproof.errors import ExportproofError
+from exportproof.housekeeping.layout import PER_MODEL
+from exportproof.housekeeping.preparing import prepare
 from exportproof.locations import LAUNCHER
 from exportproof.steps import preloader
 
 RECEIPTS = "results/.receipts"
 PLAN = Path(".snakemake", "exportproof-plan.json")
-# One job does these steps for all of a model's rows, as each takes less than starting a process.
-PER_MODEL = ("parity", "diagnose")
 NOT_PASSED = "The run has not passed."
 CHATTER = re.compile(r"Select jobs to|Execute \d+ jobs|Finished jobid")
 BASE_MEMORY_MB = {"checkpoint": 2000, "parity": 1000, "summary": 1000}
@@ -131,7 +131,8 @@ class Run:
         try:
             if executing:
                 self._lock = lock_results(self.plan.results)
-            stale = {self._outputs[step_id] for step_id in stale_steps(self.plan, self._store)}
+            survey = prepare if executing else stale_steps
+            stale = {self._outputs[step_id] for step_id in survey(self.plan, self._store)}
         except ExportproofError as error:
             _refuse(error)
         if not executing:
@@ -139,8 +140,6 @@ class Run:
             return {output: [self._marker.name] for output in stale}
         for output in map(Path, stale):
             shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
-        if stale:
-            self._store.withdraw(self.plan.results)  # so that no kill can leave an old pass behind
         PLAN.parent.mkdir(exist_ok=True)
         forced = self._forced()
         self._steps_run = bool(stale or forced)

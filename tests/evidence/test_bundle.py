@@ -42,6 +42,29 @@ def test_a_bundle_with_weights_verifies_unpacked_and_misses_a_lost_one(finished,
     assert exportproof(capsys, "verify", tmp_path / "unpacked")[0] == 1
 
 
+def test_a_bundle_replaces_only_an_earlier_bundle(moved, tmp_path, capsys):
+    earlier, link, repacked = (tmp_path / f"{name}.tar.gz" for name in ("a", "link", "repacked"))
+    for _ in range(2):
+        assert exportproof(capsys, "bundle", moved.results, "-o", earlier)[0] == 0
+    link.symlink_to(earlier)
+    with tarfile.open(repacked, "w:gz") as archive:
+        archive.add(moved.config, f"{TOP}/notes.yaml")
+    for target in (moved.config, moved.results / "summary.json", link, repacked):
+        before = target.read_bytes()
+        status, said = exportproof(capsys, "bundle", moved.results, "--weights", "-o", target)
+        assert (status, str(target) in said, target.read_bytes()) == (2, True, before)
+
+
+def test_bundles_and_merged_results_leave_the_users_files_out(moved, tmp_path, capsys):
+    for name in ("net/artifacts/good/mine.onnx", "net/checkpoint/mine.pt", "tables/mine.md"):
+        moved.write(f"results/{name}", "mine")
+    bundle, merged = tmp_path / "b.tar.gz", tmp_path / "merged"
+    assert exportproof(capsys, "bundle", moved.results, "--weights", "-o", bundle)[0] == 0
+    assert exportproof(capsys, "merge", moved.results, moved.results, "-o", merged)[0] == 0
+    assert "net/artifacts/good/model.onnx" in names(bundle)
+    assert [name for name in names(bundle) if "mine" in name] == list(merged.rglob("mine*")) == []
+
+
 def test_damaged_results_are_not_bundled_and_a_damaged_bundle_is_refused(moved, tmp_path, capsys):
     bundle = tmp_path / "b.tar.gz"
     exportproof(capsys, "bundle", moved.results, "-o", bundle)

@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
+from exportproof.cache.claims import seal_of
 from exportproof.cache.digests import digest_of, files_under
 from exportproof.evidence.verifying import verify
 from exportproof.records import files
 from exportproof.records.manifest import Manifest
 from exportproof.records.study import Study
 from exportproof.report.collecting import collect
-from exportproof.report.manifest import seal_of
 from exportproof.report.selection import Selection
 from exportproof.report.writing import write_reports
 from tests.project import ROOT
@@ -114,9 +114,18 @@ def test_a_changed_or_missing_file_is_named(moved, capsys, pattern):
         assert name in said
 
 
-def test_a_file_added_to_an_artifact_is_named(moved):
-    (moved.results / "net/artifacts/good/extra.bin").touch()
-    assert verify(moved.results).problems[0].startswith("net/artifacts/good/extra.bin: was added")
+def test_what_is_no_part_of_the_evidence_is_listed_and_fails_nothing(moved, capsys):
+    assert "evidence." not in exportproof(capsys, "verify", moved.results)[1]
+    added = ["tables/old.md", "logs/train.log", "net/artifacts/good/extra.bin"]
+    for name in added:
+        moved.write(f"results/{name}", "mine")
+    shutil.copytree(moved.results / "net/artifacts/off", moved.results / "net/artifacts/copy")
+    status, said = exportproof(capsys, "verify", moved.results)
+    listed = [line.partition(":")[0] for line in said.splitlines() if line.endswith("evidence.")]
+    assert (status, listed) == (0, [*added, "net/artifacts/copy"])
+    (moved.results / "net/artifacts/good/model.onnx").rename(moved.results / "model.onnx")
+    status, said = exportproof(capsys, "verify", moved.results)
+    assert (status, "tables/old.md" in said) == (1, True)
 
 
 def test_an_edited_table_is_found_even_with_its_digest_made_to_fit(moved):

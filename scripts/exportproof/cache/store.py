@@ -1,14 +1,15 @@
-"""The store: one folder per key, committed by rename, and shown to the user as hard links."""
+"""The store: one folder per key, committed by rename, and shown in a visible folder."""
 
-import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from exportproof.cache.digests import Digests, files_under
+from exportproof.cache.claims import record_in
+from exportproof.cache.digests import Digests
 from exportproof.cache.locks import locked
+from exportproof.cache.visible import Visible
 from exportproof.errors import ExportproofError
 from exportproof.records import files
 from exportproof.records.provenance import FILE, Provenance
@@ -26,13 +27,15 @@ class Store:
     def __init__(self, results: Path):
         self.results = results
         self.root = results / ".store"
+        self.receipts = results / ".receipts"
         self.digests = Digests(self.root / "digests.tsv")
+        self.visible = Visible(results, self.digests)
 
     def entry(self, key: str) -> Path:
         return self.root / "entries" / key
 
     def receipt_file(self, step_id: str) -> Path:
-        return self.results / ".receipts" / f"{step_id}.json"
+        return self.receipts / f"{step_id}.json"
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
@@ -64,12 +67,10 @@ class Store:
         entry.parent.mkdir(exist_ok=True)
         folder.rename(entry)
 
-    def unused(self) -> list[Path]:
-        """The entries that no visible folder shows, on any host, and what killed steps left."""
-        shown = set()
-        for file in (self.results / FILE, *self.results.glob(f"[!.]*/**/{FILE}")):
-            with suppress(ExportproofError):
-                shown.add(files.read(file, Provenance).key)
+    def unused(self, spared: Iterable[Path] = ()) -> list[Path]:
+        """The entries that no visible or `spared` folder shows, and what killed steps left."""
+        visible = (file.parent for file in self.results.glob(f"[!.]*/**/{FILE}"))
+        shown = {step.key for f in (self.results, *visible, *spared) if (step := record_in(f))}
         entries = [entry for entry in self.root.glob("entries/*/") if entry.name not in shown]
         return sorted([*entries, *self.root.glob("scratch/*/")])
 
@@ -80,49 +81,20 @@ class Store:
             return None
 
     def shown(self, receipt: Receipt) -> bool:
-        """Whether the visible folder holds what the receipt says, and no more."""
-        folder, provenance = self.results / receipt.folder, receipt.provenance
-        try:
-            described = files.read(folder / FILE, Provenance) == provenance
-        except ExportproofError:
-            return False
-        # The summary shares results/ itself with everything else.
-        exact = folder == self.results or set(files_under(folder)) == {FILE, *provenance.files}
-        return described and exact and self.intact(folder, provenance)
+        """Whether the visible folder holds what the receipt says."""
+        return self.visible.holds(self.results / receipt.folder, receipt.provenance)
 
     def show(self, step_id: str, receipt: Receipt) -> None:
-        """Link an entry's files into their visible folder, and then write the receipt."""
+        """Put an entry's files into their visible folder, and then write the receipt."""
+        self.mend(step_id)
         if not self.shown(receipt):
-            folder, entry = self.results / receipt.folder, self.entry(receipt.provenance.key)
-            self.withdraw(folder)
-            folder.mkdir(parents=True, exist_ok=True)
-            # The description comes first, so that a kill leaves nothing that `withdraw` would miss.
-            files.write(folder / FILE, receipt.provenance)
-            for name, digest in receipt.provenance.files.items():
-                link(entry / name, folder / name)
-                self.digests.vouch(entry / name, digest)
-                self.digests.vouch(folder / name, digest)
+            step = receipt.provenance
+            self.visible.fill(self.results / receipt.folder, step, self.entry(step.key))
         self.receipt_file(step_id).parent.mkdir(parents=True, exist_ok=True)
         files.write(self.receipt_file(step_id), receipt)
         self.digests.save()
 
-    def withdraw(self, folder: Path) -> None:
-        """Take a visible folder away. In results/ itself, only the summary's files go."""
-        if folder != self.results:
-            shutil.rmtree(folder, ignore_errors=True)
-            return
-        names = ["summary.json"]
-        with suppress(ExportproofError):
-            names += files.read(folder / FILE, Provenance).files
-        for path in (folder / name for name in (*names, FILE)):
-            if path.resolve().is_relative_to(folder.resolve()):
-                path.unlink(missing_ok=True)
-
-
-def link(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
+    def mend(self, step_id: str) -> None:
+        """Before a step's receipt goes: it is the only other record of what its folder holds."""
+        if receipt := self.receipt(step_id):
+            self.visible.mend(self.results / receipt.folder, receipt.provenance)

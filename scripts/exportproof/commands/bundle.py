@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("evidence.tar.gz"),
         metavar="FILE",
-        help="default: %(default)s",
+        help="a new file, or an earlier bundle to replace (default: %(default)s)",
     )
     parser.add_argument(
         "--weights", action="store_true", help="include the checkpoints and the artifacts' files"
@@ -26,12 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from exportproof.cache.digests import hash_file
-    from exportproof.evidence.archive import opened
+    from exportproof.evidence.archive import check_target, opened
     from exportproof.evidence.bundling import bundle
     from exportproof.evidence.verifying import verified
     from exportproof.report.wording import size
 
     target = arguments.output
+    check_target(target)
     with opened(arguments.results) as results:
         evidence, _ = verified(results, arguments.results)
         count = bundle(evidence, target, arguments.weights, not arguments.allow_private)

@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from exportproof.cache.locks import lock_results
     from exportproof.cache.store import Store
+    from exportproof.housekeeping.retiring import retired_folders
 
     results = arguments.results
     if (results / "results" / ".store").is_dir():
@@ -24,13 +25,15 @@ def run(arguments: argparse.Namespace) -> int:
     if not store.root.is_dir():
         raise ExportproofError(f"{results} is no results folder: it has no store to clean.")
     with lock_results(results):
-        unused = store.unused()
-        freed = _bytes_freed(unused)
+        retired, of_other_hosts = retired_folders(results)
+        unused = store.unused(of_other_hosts)
+        freed = _bytes_freed([*unused, *retired])
         if not arguments.dry_run:
-            for folder in unused:
+            for folder in (*unused, *retired):
                 shutil.rmtree(folder)
     verb = "Would free" if arguments.dry_run else "Freed"
-    print(f"{verb} {freed / 1e6:,.1f} MB in {len(unused)} unused store entries.")
+    also = f" and {len(retired)} folders that the config no longer lists" if retired else ""
+    print(f"{verb} {freed / 1e6:,.1f} MB in {len(unused)} unused store entries{also}.")
     return 0
 
 

@@ -54,12 +54,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output: Path = arguments.output
-    if output.exists() and not arguments.force:
+    if os.path.lexists(output) and not arguments.force:
         raise ExportproofError(f"{output} exists. Name another with --output, or add --force.")
     starter = describe_source(arguments.source, arguments.revision, output.absolute().parent)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(render(starter), encoding="utf-8")
+        with output.open("w" if arguments.force else "x", encoding="utf-8") as file:
+            file.write(render(starter))
     except OSError as error:
         raise ExportproofError(f"{output} cannot be written: {error.strerror}.") from None
     print(f"Wrote {output}, with the task {starter.task}.")

@@ -71,7 +71,10 @@ def snakemake_command(config: Path | None, directory: Path, flags: list[str]) ->
 
 def _forget_revisions(results: Path) -> None:
     from exportproof.cache.locks import lock_results
+    from exportproof.housekeeping.layout import is_pin
+    from exportproof.housekeeping.retiring import RETIRED
 
     with lock_results(results):
-        for pin in results.glob("*/revisions/*.json"):
-            pin.unlink()
+        for folder in (results, results / RETIRED):
+            for pin in filter(is_pin, folder.glob("*/revisions/*.json")):
+                pin.unlink()

@@ -1,30 +1,51 @@
 """Bundles: a .tar.gz whose bytes depend on the evidence alone, and the safe way to open one."""
 
 import gzip
+import os
 import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from exportproof.cache.claims import is_inside
 from exportproof.cache.digests import hash_file
-from exportproof.cache.store import link
+from exportproof.cache.placing import place
 from exportproof.errors import ExportproofError
+from exportproof.records.files import DRAFT
 
 TOP = "exportproof-evidence"
 MOST_MEMBERS = 1_000_000
 
 
-def is_inside(name: str) -> bool:
-    """Whether a name from someone else's file stays under the folder that it is joined to."""
-    return not ({"", ".", ".."} & set(name.split("/")) or "\0" in name)
+def check_target(target: Path) -> None:
+    """A bundle may take the place of an earlier one, and of nothing else."""
+    if os.path.lexists(target) and (target.is_symlink() or not _is_bundle(target)):
+        raise ExportproofError(
+            f"{target} exists, and is no bundle that exportproof wrote. Name another with --output."
+        )
 
 
-def pack(members: Mapping[str, Path], target: Path) -> None:
-    """Equal files, such as the fixtures that artifacts share, are stored once."""
-    draft = target.with_name(f".{target.name}.draft")
+def _is_bundle(path: Path) -> bool:
+    """One that was packed again by hand has times, and may hold more than evidence."""
+    if not path.is_file():
+        return False
+    try:
+        with tarfile.open(path, "r|gz") as archive:
+            first = archive.next()
+    except (tarfile.TarError, zlib.error, EOFError, OSError):
+        return False
+    return bool(first and first.isfile() and first.name.startswith(f"{TOP}/") and not first.mtime)
+
+
+def pack(members: Mapping[str, Path], target: Path, alone: Container[str]) -> None:
+    """Equal files, such as the fixtures that artifacts share, are stored once.
+
+    They are unpacked as hard links, so the members that must stand `alone` are stored in full.
+    """
+    draft = target.with_name(f"{DRAFT}-{os.getpid()}")
     stored: dict[str, str] = {}
     try:
         with (
@@ -34,7 +55,7 @@ def pack(members: Mapping[str, Path], target: Path) -> None:
         ):
             for name, path in sorted(members.items()):
                 entry = tarfile.TarInfo(f"{TOP}/{name}")  # no owner, and the time 0
-                first = stored.setdefault(hash_file(path), entry.name)
+                first = stored.setdefault(name if name in alone else hash_file(path), entry.name)
                 if first == entry.name:
                     entry.size = path.stat().st_size
                     with path.open("rb") as content:
@@ -42,6 +63,7 @@ def pack(members: Mapping[str, Path], target: Path) -> None:
                 else:
                     entry.type, entry.linkname = tarfile.LNKTYPE, first
                     archive.addfile(entry)
+        check_target(target)
         draft.replace(target)
     except OSError as error:
         raise ExportproofError(f"{target} cannot be written: {error.strerror}.") from None
@@ -82,7 +104,7 @@ def _unpack(bundle: Path, folder: Path) -> None:
                 target = folder / member.name
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if member.islnk():
-                    link(folder / member.linkname, target)
+                    place(folder / member.linkname, target)
                 elif content := archive.extractfile(member):
                     with target.open("xb") as file:
                         shutil.copyfileobj(content, file)

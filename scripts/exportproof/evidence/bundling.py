@@ -4,11 +4,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from exportproof.cache.placing import stands_alone
 from exportproof.errors import ExportproofError
 from exportproof.evidence.archive import pack
-from exportproof.evidence.integrity import NO_WEIGHTS, Evidence
+from exportproof.evidence.integrity import Evidence, is_weights
 from exportproof.privacy import private_part
 from exportproof.records.manifest import FILE as MANIFEST
+from exportproof.records.manifest import NO_WEIGHTS
 
 TEXT = (".json", ".md", ".csv", ".tex", ".html", ".txt", ".py", ".yaml")
 
@@ -20,14 +22,14 @@ def bundle(evidence: Evidence, target: Path, weights: bool, check_privacy: bool 
             f"These results came without their weights, such as {evidence.absent[0]}. "
             "Leave out --weights."
         )
-    names = {MANIFEST, *evidence.checked} - (set() if weights else evidence.weights())
+    names = {MANIFEST, *evidence.checked} - (set() if weights else evidence.files_that(is_weights))
     members = {name: evidence.results / name for name in names}
     if check_privacy:
         _refuse_private(members)
     with tempfile.NamedTemporaryFile() as empty:
         if not weights:
             members[NO_WEIGHTS] = Path(empty.name)
-        pack(members, target)
+        pack(members, target, evidence.files_that(stands_alone))
     return len(members)
 
 

@@ -1,23 +1,20 @@
 """Check the chain of digests: from the manifest to each step, its files and its inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from exportproof.cache.digests import files_under, hash_file
+from exportproof.cache.claims import is_inside, seal_of
+from exportproof.cache.digests import hash_file
 from exportproof.cache.keys import origin, result_digest
 from exportproof.cache.store import Store
 from exportproof.errors import ExportproofError
-from exportproof.evidence.archive import is_inside
 from exportproof.records import files
 from exportproof.records.manifest import FILE as MANIFEST
-from exportproof.records.manifest import Manifest, RowPlace
+from exportproof.records.manifest import NO_WEIGHTS, Manifest, RowPlace
 from exportproof.records.provenance import FILE, Provenance
 from exportproof.records.summary import FORMAT
-from exportproof.report.manifest import seal_of
 
-# An empty file that marks evidence from which the weights were left out on purpose.
-NO_WEIGHTS = "no-weights"
 DESCRIPTIONS = {"checkpoint": "checkpoint.json", "export": "artifact.json"}
 
 
@@ -37,12 +34,12 @@ class Evidence:
     absent: list[str] = field(default_factory=list)  # the weights that were left out
     problems: list[str] = field(default_factory=list)  # each starts with the name of a file
 
-    def weights(self) -> set[str]:
+    def files_that(self, test: Callable[[Provenance, str], bool]) -> set[str]:
         return {
             f"{folder}/{name}"
             for folder, step in self.steps.items()
             for name in step.files
-            if is_weights(step, name)
+            if test(step, name)
         }
 
 
@@ -103,17 +100,12 @@ class _Checker:
         step = self.evidence.steps[folder] = files.read(self.results / record, Provenance)
         if step.digest != result_digest(step.files, step.error):
             self.evidence.problems.append(f"{record}: its digest is not that of its files.")
-        present = set(files_under(self.results / folder)) - {FILE}
         for name, digest in step.files.items():
             optional = is_weights(step, name) and (self.results / NO_WEIGHTS).exists()
-            if optional and name not in present:
+            if optional and not (self.results / folder / name).exists():
                 self.evidence.absent.append(f"{folder}/{name}")
             else:
                 self.file(f"{folder}/{name}", digest, record)
-        self.evidence.problems += [
-            f"{folder}/{name}: was added. {record} does not list it."
-            for name in sorted(present - step.files.keys())
-        ]
 
     def _digest(self, path: Path) -> str:
         status = path.stat()

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from exportproof.cache.digests import files_under
-from exportproof.cache.store import link
+from exportproof.cache import placing
 from exportproof.errors import ExportproofError
-from exportproof.evidence.integrity import NO_WEIGHTS, Evidence
+from exportproof.evidence.integrity import Evidence
 from exportproof.evidence.verifying import has_own_task
+from exportproof.records.manifest import NO_WEIGHTS
+from exportproof.records.provenance import FILE
 from exportproof.records.study import PlannedModel, Study
 from exportproof.records.summary import Summary
 from exportproof.report.collecting import Report, RowRecords, collect
@@ -128,8 +129,7 @@ def _build(
             holder = brought.get(folder)
             if holder is None:
                 brought[folder] = part
-                for name in files_under(part.evidence.results / folder):
-                    link(part.evidence.results / folder / name, draft / folder / name)
+                _bring(part.evidence, folder, draft)
             elif (
                 role not in SHARED and holder.evidence.steps[folder] != part.evidence.steps[folder]
             ):
@@ -155,3 +155,12 @@ def _build(
     write_reports(report, draft, draft)
     shutil.rmtree(draft / ".store", ignore_errors=True)  # the figures' cache
     return report.summary
+
+
+def _bring(evidence: Evidence, folder: str, draft: Path) -> None:
+    """A step's own files, and none of the user's that lie among them."""
+    step = evidence.steps[folder]
+    for name in (FILE, *step.files):
+        if (path := f"{folder}/{name}") not in evidence.absent:
+            alone = name != FILE and placing.stands_alone(step, name)
+            placing.place(evidence.results / path, draft / path, alone)

@@ -1,5 +1,7 @@
 """Records as strict JSON files. A float that is not finite is written as null."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,6 +10,7 @@ import msgspec
 from exportproof.errors import ExportproofError
 
 T = TypeVar("T")
+DRAFT = ".exportproof-draft"
 
 
 def encode(record: object) -> bytes:
@@ -16,6 +19,26 @@ def encode(record: object) -> bytes:
 
 def write(path: Path, record: object) -> None:
     path.write_bytes(encode(record))
+
+
+def replace(path: Path, content: bytes) -> None:
+    with drafted(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file to write, which then becomes `path` by rename, so that a kill cuts nothing short.
+
+    A folder has one draft, so it must have one writer.
+    """
+    draft = path.with_name(DRAFT)
+    draft.unlink(missing_ok=True)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def read(path: Path, kind: type[T]) -> T:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 FILE = "manifest.json"
+# An empty file that marks evidence from which the weights were left out on purpose.
+NO_WEIGHTS = "no-weights"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from exportproof.cache.claims import claims
+
 CATEGORIES = {
     "Summary": ("report.html", "summary.*", "manifest.json"),
     "Tables": ("tables/*.csv",),
@@ -23,6 +25,7 @@ def attachments(
     def marked(_: Any) -> list[str]:
         if workflow.executor_plugin is not None:
             return []
+        ours = claims(results)
         return [
             mark(f"results/{name}", category=category, labels={"file": name})
             for category, patterns in CATEGORIES.items()
@@ -30,6 +33,7 @@ def attachments(
             for name in sorted(
                 path.relative_to(results).as_posix() for path in results.glob(pattern)
             )
+            if name in ours
         ]
 
     return marked

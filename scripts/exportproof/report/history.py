@@ -4,12 +4,15 @@ import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
 
+from exportproof.records import files
+
 FOLDER = "history"
+ENTRY = "????-??-??T??????.???Z-*.json"
 
 
 def kept(results: Path) -> list[Path]:
     """The oldest first."""
-    return sorted((results / FOLDER).glob("[0-9]*.json"))
+    return sorted((results / FOLDER).glob(ENTRY))
 
 
 def keep(results: Path, project: Path) -> None:
@@ -19,13 +22,10 @@ def keep(results: Path, project: Path) -> None:
         return
     folder = results / FOLDER
     folder.mkdir(exist_ok=True)
-    # A copy, as a link would follow an edit of summary.json; by rename, so a kill cuts none short.
-    draft = folder / ".draft"
-    draft.write_bytes(summary)
     commit = _commit(project)
     while (entry := folder / f"{_now()}-{commit}.json").exists():
         pass
-    draft.rename(entry)
+    files.replace(entry, summary)  # a copy, as a link would follow an edit of summary.json
 
 
 def _now() -> str:

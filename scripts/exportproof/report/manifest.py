@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from exportproof.cache.claims import seal_of
 from exportproof.cache.digests import Digests, digest_of, hash_file
 from exportproof.locations import PACKAGE
 from exportproof.records.manifest import Manifest, ManifestRow
@@ -31,11 +32,6 @@ def build_manifest(report: Report, results: Path, written: Mapping[str, bytes]) 
         notes=report.summary.notes,
     )
     return dataclasses.replace(manifest, seal=seal_of(msgspec.to_builtins(manifest)))
-
-
-def seal_of(fields: Mapping[str, object]) -> str:
-    """Of the fields as written, so that it holds when a later version adds one."""
-    return digest_of({name: value for name, value in fields.items() if name != "seal"})
 
 
 def manifest_row(stored: RowRecords) -> ManifestRow:

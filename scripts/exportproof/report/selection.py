@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from exportproof.cache.digests import Digests, files_under
-from exportproof.cache.keys import origin, result_digest
+from exportproof.cache.claims import record_in
+from exportproof.cache.digests import Digests
+from exportproof.cache.keys import origin
 from exportproof.config.specs import OtherHosts
-from exportproof.errors import ExportproofError, describe
+from exportproof.errors import describe
 from exportproof.judge.rows import RowFolders, judge_row
 from exportproof.privacy import without_secrets
 from exportproof.records import files
@@ -150,10 +151,5 @@ def _their_place(results: Path, run: str, host: str, ours: RowPlace, digests: Di
 
 
 def _intact(folder: Path, digests: Digests) -> Provenance | None:
-    try:
-        step = files.read(folder / FILE, Provenance)
-    except ExportproofError:
-        return None
-    found = digests.files(folder, (name for name in files_under(folder) if name != FILE))
-    whole = found == step.files and step.digest == result_digest(step.files, step.error)
-    return step if whole else None
+    step = record_in(folder)
+    return step if step and digests.files(folder, step.files) == step.files else None
