@@ -25,22 +25,28 @@ class Input:
     dtype: str  # numpy's name for it
     shape: tuple[int | Axis, ...] | None  # None when the file does not even give a rank
     choices: tuple[tuple[int, ...], ...] = ()  # enumerated shapes: when given, the only ones taken
+    # Of a Core ML image: RGB, BGR, GRAYSCALE or GRAYSCALE_FLOAT16. Its array is [1, channels,
+    # height, width], with the channels in that order.
+    image: str | None = None
+    dynamic: bool = False  # we exported it with `dynamic: true`
+    frozen: tuple[int, ...] = ()  # the axes that were to vary, and that the exporter fixed
 
     def takes(self, shape: Sequence[int]) -> bool:
         if self.choices:
             return tuple(shape) in self.choices
         if self.shape is None:
             return True
-        return len(shape) == len(self.shape) and all(
-            axis.takes(size) if isinstance(axis, Axis) else axis == size
-            for axis, size in zip(self.shape, shape, strict=True)
-        )
+        return len(shape) == len(self.shape) and all(map(takes, self.shape, shape))
 
     def __str__(self) -> str:
         return f"{self.name} [{'…' if self.shape is None else ', '.join(map(str, self.shape))}]"
 
 
 Signature = tuple[Input, ...]
+
+
+def takes(axis: int | Axis, size: int) -> bool:
+    return axis.takes(size) if isinstance(axis, Axis) else axis == size
 
 
 def nearest_size(declared: Input | None, index: int, size: int) -> int:

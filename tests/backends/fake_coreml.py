@@ -13,8 +13,10 @@ from types import SimpleNamespace
 
 import numpy as np
 from coremltools.models import _compiled_model, compute_device, compute_plan, utils
+from PIL import Image
 
 from exportproof.executors.mil import Executor
+from exportproof.formats.coreml.classifier import classifier_of
 from exportproof.formats.coreml.package import read
 
 CPU, GPU, NEURAL_ENGINE = (
@@ -27,9 +29,19 @@ CPU, GPU, NEURAL_ENGINE = (
 )
 ACCELERATORS = {"CPU_ONLY": CPU, "CPU_AND_GPU": GPU, "CPU_AND_NE": NEURAL_ENGINE, "ALL": GPU}
 PACKAGE = "source.mlpackage"  # where a "compiled" model keeps the package that it came from
+MODES = {"RGB": "RGB", "BGR": "RGB", "GRAYSCALE": "L", "GRAYSCALE_FLOAT16": "F"}
 
 
-def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",)):
+def as_tensor(picture, declared):
+    """The library fills a pixel buffer by the picture's mode, and Core ML orders its channels."""
+    if not isinstance(picture, Image.Image) or picture.mode != MODES[declared.image]:
+        raise RuntimeError(f"{declared.name} must be an image of the mode {MODES[declared.image]}")
+    bands = dict(zip(picture.getbands(), map(np.asarray, picture.split()), strict=True))
+    order = declared.image if picture.mode == "RGB" else picture.mode
+    return np.array([[bands[band] for band in order]], declared.dtype)
+
+
+def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",), top=max):
     """Returns the log of what was asked of the library."""
     log = SimpleNamespace(compiled=0, loaded=[], planned=[])
 
@@ -52,13 +64,20 @@ def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",)):
         def predict(self, data, state):
             if not self.package.exists():
                 raise RuntimeError("The compiled model was deleted while it was loaded")
-            for array in data.values():
+            images = {i.name: i for i in self.executor.interface.signature if i.image}
+            for array in (data[name] for name in data.keys() - images.keys()):
                 if array.dtype not in (np.int32, np.float32, np.float64):
                     raise RuntimeError(f"Unsupported array type: {array.dtype}")
                 if not array.flags.writeable or min(array.strides, default=-1) < 0:
                     raise ValueError("The array must be writeable, with forward strides")
+            data = data | {name: as_tensor(data[name], images[name]) for name in images}
             outputs = self.executor.run(self.executor.interface.admit(data))
-            return {name: np.atleast_1d(array) for name, array in outputs.items()}
+            outputs = {name: np.atleast_1d(array) for name, array in outputs.items()}
+            if classifier := classifier_of(read(self.package), self.package):
+                pairs = zip(classifier.labels, outputs[classifier.scores].flat, strict=True)
+                scores = {label: float(score) for label, score in sorted(pairs)}  # in no order
+                outputs |= {classifier.scores: scores, classifier.top: top(scores, key=scores.get)}
+            return outputs
 
         @staticmethod
         def compileModel(path):

@@ -4,14 +4,17 @@ import gc
 import shutil
 from functools import partial
 
+import coremltools as ct
 import numpy as np
 import pytest
+from coremltools.converters.mil import Builder as mb
 from coremltools.models import compute_plan, utils
 
 from exportproof.backends import coreml
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.records.runs import BackendOptions, Port
 from tests.backends import fake_coreml
+from tests.executors.mil.programs import program, saved
 from tests.formats.modules import export, inspect, of_function, reference, tagger, tokens
 
 
@@ -88,6 +91,29 @@ def test_a_scalar_result_comes_back_without_axes_and_a_single_row_keeps_its_own(
     model = of_function(lambda x: {"total": x.sum(), "rows": x.sum(1)}, x=x)
     outputs = load(export("coreml", model, tmp_path)).run({"x": x})
     assert {name: array.tolist() for name, array in outputs.items()} == {"total": 3, "rows": [3]}
+
+
+@pytest.mark.parametrize("colours", ["RGB", "BGR", "GRAYSCALE", "GRAYSCALE_FLOAT16"])
+def test_an_image_input_gets_a_picture_that_gives_it_the_same_array(mac, tmp_path, colours):
+    mac()
+    x = np.arange(6 if "GRAY" in colours else 18, dtype=np.float32).reshape(1, -1, 2, 3)
+    image = ct.ImageType("x", x.shape, 2, color_layout=getattr(ct.colorlayout, colours))
+    path = saved(program(lambda x: mb.abs(x=x, name="y"), x=x), tmp_path, inputs=[image])
+    fed = x.astype(inspect(path).inputs[0].dtype)
+    np.testing.assert_array_equal(load(path).run({"x": fed})["y"], 2 * x)
+
+
+@pytest.mark.parametrize("labels", [["dog", "cat", "eel"], [7, 3, 5]])
+def test_a_classifier_gives_its_scores_in_order_and_its_label_must_follow(mac, tmp_path, labels):
+    x = np.float32([[1, 4, 2]])
+    config = ct.ClassifierConfig(labels)
+    path = saved(program(lambda x: mb.abs(x=x), x=x), tmp_path, classifier_config=config)
+    mac()
+    outputs = load(path).run({"x": x})
+    assert {name: a.tolist() for name, a in outputs.items()} == {"classLabel_probs": [[1, 4, 2]]}
+    mac(top=min)
+    with pytest.raises(ExportproofError, match=f'is "{labels[0]}", but .* put "{labels[1]}" first'):
+        load(path).run({"x": x})
 
 
 @pytest.mark.parametrize(

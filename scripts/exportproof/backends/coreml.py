@@ -13,11 +13,15 @@ import coremltools as ct
 import numpy as np
 from coremltools.models import compute_device, utils
 from coremltools.models.compute_plan import MLComputePlan
+from PIL import Image
 
 from exportproof.arrays import Array, Arrays
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError, UnavailableError, describe
+from exportproof.formats.coreml.classifier import classifier_of
 from exportproof.formats.coreml.package import Package, operations, read
+from exportproof.formats.coreml.shapes import feature_input
+from exportproof.records.artifacts import Classifier
 from exportproof.records.runs import BackendOptions, Placement, Port
 
 _UNITS = {
@@ -52,9 +56,14 @@ class CoreMLSession(Session):
 
         self._compiled = _without_links(path, scratch)
         self._scalars: set[str] = set()
+        self._images: dict[str, str | None] = {}
+        self._classifier: Classifier | None = None
         if path.suffix != ".mlmodelc":
             package = read(path)
             self._scalars, version = _scalar_outputs(package), package.spec.specificationVersion
+            images = (f for f in package.description.input if f.type.HasField("imageType"))
+            self._images = {feature.name: feature_input(feature).image for feature in images}
+            self._classifier = classifier_of(package, path)
             _require_macos(_MACOS_FOR_SPECIFICATION.get(version, 0), path.name)
             source, self._compiled = self._compiled, scratch / "compiled.mlmodelc"
             start = time.perf_counter()
@@ -63,16 +72,24 @@ class CoreMLSession(Session):
         self._model = ct.models.CompiledMLModel(str(self._compiled), _UNITS[self._units])
 
     def bind(self, inputs: Arrays) -> Callable[[], Any]:
-        feed = {name: _multi_array(name, array) for name, array in inputs.items()}
+        feed = {
+            name: _picture(array, colours)
+            if (colours := self._images.get(name))
+            else _multi_array(name, array)
+            for name, array in inputs.items()
+        }
         return partial(self._model.predict, feed)
 
     def read(self, result: Any) -> dict[str, Array]:
-        # Copies, as the arrays are views of Core ML's buffers. A classifier's label is no tensor.
-        return {
+        # Copies, as the arrays are views of Core ML's buffers.
+        outputs = {
             name: np.array(value.squeeze() if name in self._scalars else value)
             for name, value in result.items()
             if isinstance(value, np.ndarray)
         }
+        if self._classifier:
+            outputs[self._classifier.scores] = _scores(result, self._classifier)
+        return outputs
 
     def placement(self) -> Placement:
         label = f"Core ML ({self._units})"
@@ -149,6 +166,28 @@ def _multi_array(name: str, array: Array) -> Array:
     if dtype.kind == "i" and (converted != array).any():
         raise ExportproofError(f"The input {name} has values beyond int32, Core ML's limit.")
     return converted
+
+
+def _picture(array: Array, colours: str) -> Image.Image:
+    """`predict` takes a colour picture as RGB, and hands a BGR model its channels reversed."""
+    if colours.startswith("GRAYSCALE"):
+        return Image.fromarray(array[0, 0].astype(np.float32 if "16" in colours else np.uint8))
+    channels = array[0, ::-1] if colours == "BGR" else array[0]
+    return Image.fromarray(np.ascontiguousarray(channels.transpose(1, 2, 0), np.uint8))
+
+
+def _scores(result: Any, classifier: Classifier) -> Array:
+    """The dictionary as one row, once the top label is known to follow from it."""
+    top, by_label = result[classifier.top], result[classifier.scores]
+    if missing := [label for label in (top, *classifier.labels) if label not in by_label]:
+        raise ExportproofError(f'"{classifier.scores}" has no score for the label "{missing[0]}".')
+    best = max(by_label, key=by_label.get)
+    # Of classes that share a label, the dictionary keeps one score, which need not be the higher.
+    if by_label[top] < by_label[best] and classifier.labels.count(top) == 1:
+        raise ExportproofError(
+            f'"{classifier.top}" is "{top}", but the model\'s own scores put "{best}" first.'
+        )
+    return np.array([[by_label[label] for label in classifier.labels]], np.float32)
 
 
 def _usages(plan: MLComputePlan) -> Iterator[Any]:

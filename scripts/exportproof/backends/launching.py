@@ -60,7 +60,9 @@ class Launcher:
     def feeds(self) -> dict[str, Feed]:
         inspection = self.artifact.inspection if self.artifact else None
         if inspection is None:
-            return {name: Feed(stored) for name, stored in self.fixture.feeds.items()}
+            # The source's seeded inputs follow an artifact's shapes, but never take its form.
+            feeds, supplied = self.fixture.feeds, self.fixture.supplied
+            return {name: Feed(name if feeds[name] in supplied else feeds[name]) for name in feeds}
         return {
             spec.name: Feed(self.fixture.feeds[spec.name], spec.dtype, not spec.takes(()))
             for spec in inspection.inputs

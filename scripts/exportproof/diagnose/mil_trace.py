@@ -31,8 +31,9 @@ class MilTrace(Trace):
             nodes.append(Node(index, outputs[0], op.op_type, reads, outputs, scope))
         super().__init__(nodes, main.inputs, (var.name for var in main.outputs), values)
 
+        images = {declared.name for declared in executor.interface.signature if declared.image}
         for name, array in executor.interface.admit(inputs).items():
-            values[name] = array
+            values[name] = array.astype(np.float32) if name in images else array
         for name, array in executor.run(inputs, self._keep).items():
             values[name] = array
 

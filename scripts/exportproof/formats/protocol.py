@@ -52,6 +52,7 @@ class Exportable:
     example: Arrays  # in the signature's order; it has a size of 2 or more on each dynamic axis
     signature: Signature  # what the artifact is to declare
     outputs: tuple[str, ...]
+    case: Arrays | None = None  # the example before its axes of size 1 were widened
 
     def require_distinct_names(self) -> None:
         if shared := [name for name in self.outputs if name in self.example]:

@@ -32,6 +32,28 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Classifier:
+    """Core ML's classifier outputs. A backend gives the scores as one array, in this order."""
+
+    top: str  # the output that holds the top label
+    scores: str  # the one that holds a score for each label
+    labels: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a port's outputs are brought into the source's form, to be compared with it."""
+
+    channels_last: bool = False  # it takes an input so, and may give outputs so
+    scores: str | None = None  # the output that holds a classifier's scores
+    order: tuple[int, ...] = ()  # for each of the source's classes, the position of its score
+    shared: tuple[tuple[int, ...], ...] = ()  # groups of classes that have one label
+    logits: tuple[str, ...] = ()  # the source's outputs that are no probabilities yet
+    squash: Literal["softmax", "sigmoid"] = "softmax"  # what would make them that
+    doubts: tuple[str, ...] = ()  # what was assumed without proof; said if the row does not pass
+
+
+@dataclass(frozen=True)
 class Inspection:
     inputs: Signature
     outputs: tuple[str, ...]
@@ -39,6 +61,7 @@ class Inspection:
     ops: dict[str, int] = field(default_factory=dict)  # static counts by op type
     notes: tuple[str, ...] = ()  # how the file says it was made, where that is not the usual way
     precision: str | None = None  # the config's word for what it holds, where that is below FP32
+    classifier: Classifier | None = None
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def exportable(source: Source, conversion: Conversion) -> Exportable:
         raise ExportproofError(
             f"The source breaks on case {case.name}: {describe(error)}"
         ) from error
-    signature = static_signature(example)
+    signature, widened = static_signature(example), example
     if conversion.dynamic:
-        signature, example = dynamic_signature(task, example, source.run)
-    return Exportable(task.exportable(module), example, signature, outputs)
+        signature, widened = dynamic_signature(task, example, source.run)
+    return Exportable(task.exportable(module), widened, signature, outputs, example)

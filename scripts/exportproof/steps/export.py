@@ -29,14 +29,26 @@ def run(spec: ExportSpec, job: Job) -> None:
     else:
         path = _fetch(spec, spec.hub, job) if spec.hub else _copy(spec, job.out)
         artifact = _described(Artifact(spec.format, spec.precision, path.name, foreign=True), job)
+    if spec.conversion and spec.conversion.dynamic:
+        artifact = _as_dynamic(artifact)
     for file in spec.tokenizer:
         _copy_file(file, job.out / "tokenizer" / file.name)
     files.write(job.out / "artifact.json", artifact)
 
+    # A fixture learns nothing from an artifact that is not in these.
     inputs = artifact.inspection.inputs if artifact.inspection else None
+    classifier = artifact.inspection.classifier if artifact.inspection else None
     shapes = inputs and [dataclasses.replace(declared, dtype="") for declared in inputs]
-    job.facets["signature"] = digest_of(msgspec.to_builtins(inputs))
-    job.facets["shapes"] = digest_of(msgspec.to_builtins(shapes))
+    job.facets["signature"] = digest_of(msgspec.to_builtins((inputs, classifier)))
+    job.facets["shapes"] = digest_of(msgspec.to_builtins((shapes, classifier)))
+
+
+def _as_dynamic(artifact: Artifact) -> Artifact:
+    assert artifact.inspection is not None
+    inputs = tuple(dataclasses.replace(i, dynamic=True) for i in artifact.inspection.inputs)
+    return dataclasses.replace(
+        artifact, inspection=dataclasses.replace(artifact.inspection, inputs=inputs)
+    )
 
 
 def _described(artifact: Artifact, job: Job) -> Artifact:

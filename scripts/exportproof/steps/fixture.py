@@ -1,6 +1,7 @@
 """Make the tensors that an artifact gets, and the reference's outputs on exactly those."""
 
 from exportproof.config.specs import FixtureSpec
+from exportproof.fixtures.adapting import adapted
 from exportproof.fixtures.baselines import rebase
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import ArtifactReference, Reference, SourceReference
@@ -23,6 +24,7 @@ def run(spec: FixtureSpec, job: Job) -> None:
         reference = SourceReference(source)
     elif sibling := job.optional("reference"):
         reference = ArtifactReference(sibling, source.task)
+    signature = signature and adapted(signature, spec, source.task, reference)
     build_fixture(spec, source, signature, reference, job.out)
     if artifact and artifact.baseline != "source":
         del source, reference  # so that one model is in memory at a time

@@ -116,10 +116,12 @@ def test_a_stateful_model_is_unavailable(tmp_path):
         Executor.load(saved(source, tmp_path, ct.target.iOS18))
 
 
-def test_an_image_input_is_unavailable(tmp_path):
-    source = program(lambda x: mb.sin(x=x), x=np.ones((1, 3, 2, 2), np.float32))
-    package = saved(source, tmp_path, inputs=[ct.ImageType("x", (1, 3, 2, 2))])
-    with pytest.raises(UnavailableError, match=r"image inputs \(x\)"):
+def test_an_image_output_is_unavailable(package):
+    model = next(package.rglob("model.mlmodel"))
+    spec = ct.proto.Model_pb2.Model.FromString(model.read_bytes())
+    spec.description.output[0].type.imageType.width = 2
+    model.write_bytes(spec.SerializeToString())
+    with pytest.raises(UnavailableError, match="image outputs"):
         Executor.load(package)
 
 

@@ -100,9 +100,18 @@ def test_a_foreign_package_gives_its_enumerated_shapes_and_no_modules(tmp_path):
     assert source_modules(path) == {}
 
 
-def test_an_image_input_is_refused_with_the_way_out(tmp_path):
-    with pytest.raises(ExportproofError, match=r"imageType.*ct\.TensorType"):
-        inspect(foreign(tmp_path, ct.ImageType("x", (1, 3, 4, 4))))
+def test_an_image_input_gives_its_colours_and_sizes(tmp_path):
+    shapes = ((1, 3, 4, 4), (1, 3, 8, 4))
+    image = ct.ImageType("x", ct.EnumeratedShapes(list(shapes)), color_layout=ct.colorlayout.BGR)
+    declared = Input("x", "uint8", (1, 3, Axis("", 4, 8), 4), shapes, image="BGR")
+    assert inspect(foreign(tmp_path, image)).inputs == (declared,)
+
+
+def test_a_compiled_model_with_an_image_is_refused_with_the_way_out(compiled):
+    metadata = [{"inputSchema": [{"name": "x", "type": "Image"}], "outputSchema": []}]
+    (compiled / "metadata.json").write_text(json.dumps(metadata))
+    with pytest.raises(ExportproofError, match=r"Give the \.mlpackage"):
+        inspect(compiled)
 
 
 def test_a_compiled_model_is_read_from_its_program(compiled):

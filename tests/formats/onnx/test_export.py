@@ -75,7 +75,7 @@ def test_an_axis_that_the_exporter_fixes_is_declared_fixed(layer, tmp_path):
     model = exportable(layer, {"input": np.ones((2, 3), np.float32)}, (Axis("rows"), Axis("width")))
     found = inspect(export("onnx", model, tmp_path))
     assert found.inputs[0].shape == (Axis("rows"), 3)
-    assert "fixed width = 3" in found.notes[0]
+    assert found.inputs[0].frozen == (1,)
 
 
 def test_fp16_leaves_in_fp32_what_must_be_and_what_only_counts_positions(tmp_path):

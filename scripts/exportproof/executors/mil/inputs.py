@@ -10,7 +10,7 @@ from coremltools.converters.mil.mil.types.symbolic import is_symbolic
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
 from exportproof.executors.mil.plan import refuse
-from exportproof.formats.coreml.shapes import multi_array_input
+from exportproof.formats.coreml.shapes import INPUT_KINDS, feature_input
 from exportproof.signature import Axis, Input, Signature
 
 
@@ -41,12 +41,13 @@ class Interface:
             for role in ("input", "output", "state")
             for feature in getattr(description, role)
             if (kind := feature.type.WhichOneof("Type")) != "multiArrayType"
+            and not (role == "input" and kind in INPUT_KINDS)
         )
         signature, defaults = [], {}
         for feature in description.input:
             array = feature.type.multiArrayType
-            signature.append(multi_array_input(feature.name, array))
-            if feature.type.isOptional:
+            signature.append(feature_input(feature))
+            if feature.type.isOptional and not signature[-1].image:
                 kind = array.WhichOneof("defaultOptionalValue")
                 value = getattr(array, kind) if kind else 0
                 defaults[feature.name] = np.full(array.shape, value, signature[-1].dtype)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from exportproof.errors import ExportproofError
 from exportproof.formats.coreml.blobs import Blob, check_blobs
 from exportproof.formats.coreml.package import damaged
 from exportproof.formats.coreml.precision import of_text
@@ -37,8 +38,15 @@ def inspect_compiled(path: Path) -> Inspection:
     try:
         text = source.read_text() if source.is_file() else ""
         main = _MAIN.search(text)
+        described = json.loads(metadata.read_bytes())[0] if metadata.is_file() else {}
+        features = [*described.get("inputSchema", ()), *described.get("outputSchema", ())]
+        if " = classify(" in text or {"Image", "Dictionary"} & {f.get("type") for f in features}:
+            raise ExportproofError(
+                f"{path.name} has an image or is a classifier, which is read only from a package. "
+                "Give the .mlpackage that it was compiled from."
+            )
         if metadata.is_file():
-            found = _from_metadata(json.loads(metadata.read_bytes())[0])
+            found = _from_metadata(described)
         elif main:
             found = _from_program(main)
         else:
@@ -53,7 +61,7 @@ def inspect_compiled(path: Path) -> Inspection:
             findings=tuple(findings),
             precision=of_text(main["body"]),
         )
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(path, "it does not describe its inputs as multi-arrays") from error
 
 

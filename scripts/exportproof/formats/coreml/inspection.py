@@ -15,11 +15,12 @@ import numpy as np
 from exportproof.arrays import Array
 from exportproof.errors import ExportproofError
 from exportproof.formats.coreml.blobs import Blob, check_blobs
+from exportproof.formats.coreml.classifier import classifier_of
 from exportproof.formats.coreml.compiled import inspect_compiled
 from exportproof.formats.coreml.package import Package, damaged, messages, operations, read
 from exportproof.formats.coreml.precision import of_package
 from exportproof.formats.coreml.provenance import AXES_KEY
-from exportproof.formats.coreml.shapes import multi_array_input
+from exportproof.formats.coreml.shapes import INPUT_KINDS, feature_input
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
 from exportproof.records.artifacts import Inspection
 from exportproof.signature import Input
@@ -57,6 +58,7 @@ def inspect(path: Path) -> Inspection:
         findings=tuple(findings),
         ops=dict(sorted(counts.items())),
         precision=of_package(package),
+        classifier=classifier_of(package, path),
     )
 
 
@@ -66,16 +68,14 @@ def companions(path: Path) -> list[str]:
 
 
 def _input(feature: Any, package: Package, path: Path) -> Input:
-    array = feature.type.multiArrayType
-    if not array.dataType:
+    if (kind := feature.type.WhichOneof("Type")) not in INPUT_KINDS:
         raise ExportproofError(
-            f"{path.name}: the input {feature.name} is of the kind "
-            f"{feature.type.WhichOneof('Type')}, and only multi-arrays can be compared with a "
-            "source. Convert the model with ct.TensorType inputs."
+            f"{path.name}: the input {feature.name} is of the kind {kind}, and only multi-arrays "
+            "and images can be given to a source. Convert the model with ct.TensorType inputs."
         )
     try:
         axes = json.loads(package.spec.description.metadata.userDefined.get(AXES_KEY, "{}"))
-        return multi_array_input(feature.name, array, axes.get(feature.name, ()))
+        return feature_input(feature, axes.get(feature.name, ()))
     except ValueError as error:
         raise damaged(path, f"the description of {feature.name} cannot be read") from error
 

@@ -1,5 +1,6 @@
 """Core ML's three ways to declare a shape (fixed, ranged and enumerated), as one `Input`."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,30 @@ import numpy as np
 
 from exportproof.signature import Axis, Input
 
+INPUT_KINDS = ("multiArrayType", "imageType")
 
-def multi_array_input(name: str, array: Any, axis_names: Sequence[str] = ()) -> Input:
-    """From a spec's ArrayFeatureType message."""
+
+def feature_input(feature: Any, axis_names: Sequence[str] = ()) -> Input:
+    """From a spec's FeatureDescription message, of one of the `INPUT_KINDS`."""
+    if feature.type.HasField("imageType"):
+        return _image_input(feature.name, feature.type.imageType)
+    return _multi_array_input(feature.name, feature.type.multiArrayType, axis_names)
+
+
+def _image_input(name: str, image: Any) -> Input:
+    colours = image.ColorSpace.Name(image.colorSpace)
+    leading = (1, 1 if colours.startswith("GRAYSCALE") else 3)
+    ranges = []
+    if image.HasField("imageSizeRange"):
+        sides = (image.imageSizeRange.heightRange, image.imageSizeRange.widthRange)
+        ranges = [(n, n) for n in leading] + [(side.lowerBound, side.upperBound) for side in sides]
+    choices = [(*leading, size.height, size.width) for size in image.enumeratedSizes.sizes]
+    dtype = "float16" if colours.endswith("FLOAT16") else "uint8"
+    declared = declared_input(name, dtype, (*leading, image.height, image.width), ranges, choices)
+    return dataclasses.replace(declared, image=colours)
+
+
+def _multi_array_input(name: str, array: Any, axis_names: Sequence[str]) -> Input:
     dtype = np.dtype(array.ArrayDataType.Name(array.dataType).lower()).name
     ranges = [(size.lowerBound, size.upperBound) for size in array.shapeRange.sizeRanges]
     choices = [choice.shape for choice in array.enumeratedShapes.shapes]

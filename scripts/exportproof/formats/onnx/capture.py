@@ -1,9 +1,11 @@
 """From a torch module to an ONNX graph whose nodes know their source modules."""
 
 import ast
+import dataclasses
+import json
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -12,7 +14,7 @@ from onnx_ir.passes.common import ShapeInferencePass
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from exportproof.errors import ExportproofError, describe
-from exportproof.formats.onnx.provenance import MODULE_KEY, NOTE_KEY
+from exportproof.formats.onnx.provenance import FROZEN_KEY, MODULE_KEY, NOTE_KEY
 from exportproof.formats.protocol import Exportable, Positional
 from exportproof.signature import Axis, Input
 
@@ -22,7 +24,12 @@ OPSET = 20  # the first with Gelu; stated, so that torch's next default changes 
 def capture(model: Exportable) -> ir.Model:
     """The graph, with inputs and outputs in the model's order but not yet under its names."""
     try:
-        return _with_dynamo(model)
+        graph = _with_dynamo(model)
+        narrowed = _at_the_cases_sizes(model, _frozen_axes(graph, model))
+        graph = _with_dynamo(narrowed) if narrowed else graph
+        if frozen := _frozen_axes(graph, model):
+            graph.metadata_props[FROZEN_KEY] = json.dumps(frozen)
+        return graph
     except torch.onnx.OnnxExporterError as error:
         cause = error.__cause__ or error
         try:
@@ -68,11 +75,11 @@ def _with_dynamo(model: Exportable) -> ir.Model:
         scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
         if len(scopes) > 1:
             node.metadata_props[MODULE_KEY] = Positional.source_path(scopes[-2])
-    _declare_fixed_axes(program, model)
+    _declare_fixed_axes(program)
     return program.model
 
 
-def _declare_fixed_axes(program: torch.onnx.ONNXProgram, model: Exportable) -> None:
+def _declare_fixed_axes(program: torch.onnx.ONNXProgram) -> None:
     """torch keeps an axis that it has proved fixed as a symbol, guarded by an assertion.
 
     ONNX drops the assertion, so the file would promise sizes at which it is wrong.
@@ -80,18 +87,36 @@ def _declare_fixed_axes(program: torch.onnx.ONNXProgram, model: Exportable) -> N
     assert program.exported_program is not None
     ranges = program.exported_program.range_constraints.items()
     sizes = {str(symbol): int(span.lower) for symbol, span in ranges if span.is_singleton()}
-    fixed = []
-    for value, declared in zip(program.model.graph.inputs, model.signature, strict=True):
+    for value in program.model.graph.inputs:
         assert value.shape is not None
-        shape = [sizes.get(str(size), size) for size in value.shape]
-        value.shape = ir.Shape(shape)
-        axes = dynamic_axes(declared).items()
-        fixed += [f"{name} = {shape[i]}" for i, name in axes if isinstance(shape[i], int)]
-    if fixed:
-        program.model.metadata_props[NOTE_KEY] = (
-            f"The exporter fixed {', '.join(dict.fromkeys(fixed))}: the model's layers need that "
-            "size, or its code turns the size into a Python number."
-        )
+        value.shape = ir.Shape([sizes.get(str(size), size) for size in value.shape])
+
+
+def _frozen_axes(exported: ir.Model, model: Exportable) -> dict[str, list[int]]:
+    """By input, the axes that were to vary and came out fixed."""
+    frozen: dict[str, list[int]] = {}
+    for value, declared in zip(exported.graph.inputs, model.signature, strict=True):
+        for index in dynamic_axes(declared):
+            if value.shape is not None and isinstance(value.shape[index], int):
+                frozen.setdefault(declared.name, []).append(index)
+    return frozen
+
+
+def _at_the_cases_sizes(model: Exportable, frozen: Mapping[str, list[int]]) -> Exportable | None:
+    """An axis that was widened only for the exporter must not stay fixed at that size."""
+    case, example, signature = model.case or model.example, {}, []
+    labels = {dynamic_axes(i)[index] for i in model.signature for index in frozen.get(i.name, ())}
+    for declared in model.signature:
+        name, shape = declared.name, list(declared.shape or ())
+        example[name] = model.example[name]
+        for index, label in dynamic_axes(declared).items():
+            if label in labels:
+                shape[index] = size = case[name].shape[index]
+                example[name] = example[name].take(range(size), index)
+        signature.append(dataclasses.replace(declared, shape=tuple(shape)))
+    if all(array.shape == model.example[name].shape for name, array in example.items()):
+        return None
+    return dataclasses.replace(model, example=example, signature=tuple(signature))
 
 
 def _with_torchscript(model: Exportable) -> ir.Model:

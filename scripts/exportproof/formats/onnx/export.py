@@ -12,7 +12,7 @@ from exportproof.errors import ExportproofError
 from exportproof.formats.onnx.capture import capture, dynamic_axes
 from exportproof.formats.onnx.fp16 import to_fp16
 from exportproof.formats.onnx.int8 import to_int8
-from exportproof.formats.onnx.provenance import MODULE_KEY, NOTE_KEY
+from exportproof.formats.onnx.provenance import FROZEN_KEY, MODULE_KEY, NOTE_KEY
 from exportproof.formats.onnx.saving import save
 from exportproof.formats.protocol import Exportable
 from exportproof.formats.quiet import quiet
@@ -94,6 +94,6 @@ def _strip(exported: ir.Model) -> None:
     parts: list[Any] = [exported, graph, *graph.subgraphs(), *graph.all_nodes(), *_values(graph)]
     for part in parts:
         part.doc_string = None
-        for key in part.metadata_props.keys() - {MODULE_KEY, NOTE_KEY}:
+        for key in part.metadata_props.keys() - {FROZEN_KEY, MODULE_KEY, NOTE_KEY}:
             del part.metadata_props[key]
     exported.producer_version = (exported.producer_version or "").partition("+")[0]

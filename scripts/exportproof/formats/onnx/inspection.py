@@ -1,5 +1,6 @@
 """What an ONNX file declares, and what is wrong with it before any run."""
 
+import dataclasses
 from collections import Counter
 from pathlib import Path, PureWindowsPath
 
@@ -11,7 +12,7 @@ from exportproof.errors import ExportproofError
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
 from exportproof.formats.onnx.graphs import all_nodes, all_tensors, needed, read, values_of
 from exportproof.formats.onnx.precision import held_precision
-from exportproof.formats.onnx.provenance import NOTE_KEY
+from exportproof.formats.onnx.provenance import NOTE_KEY, frozen_axes
 from exportproof.formats.onnx.training import training_findings
 from exportproof.records.artifacts import Finding, Inspection
 from exportproof.signature import Axis, Input
@@ -23,7 +24,12 @@ def inspect(path: Path) -> Inspection:
     model = read(path)
     graph = model.graph
     stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    inputs = tuple(_input(value, path) for value in graph.input if value.name not in stored)
+    frozen = frozen_axes(model)
+    inputs = tuple(
+        dataclasses.replace(_input(value, path), frozen=frozen.get(value.name, ()))
+        for value in graph.input
+        if value.name not in stored
+    )
     used = needed(graph)
     missing = _missing_data(model, path)
     findings = [
