@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from exportproof.records.summary import Summary
+    from exportproof.evidence.comparing import Side
 
 KINDS = "a results folder, a bundle, a summary.json or a file from results/history/"
 
@@ -23,9 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--slowdown",
         type=_factor,
-        default=1.0,
         metavar="FACTOR",
-        help="how much p50 may grow even beyond its interval; inf for any (default: %(default)g)",
+        help="how much a latency may grow, as a machine drifts; inf for any (default: 1.3)",
     )
 
 
@@ -33,8 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     from exportproof.evidence.comparing import Limits, compare
     from exportproof.report.wording import counted, plain
 
-    old, new = _summary(arguments.old), _summary(arguments.new)
-    changes = compare(old, new, Limits(arguments.error_growth, arguments.slowdown))
+    sides = _side(arguments.old), _side(arguments.new)
+    changes = compare(*sides, Limits(arguments.error_growth, arguments.slowdown or Limits.slowdown))
+    old, new = (side.summary for side in sides)
     for change in sorted(changes, key=lambda change: not change.regression):
         kind = "REGRESSION" if change.regression else "changed"
         print(f"{kind:<11}{plain(f'{change.subject}: {change.text}')}")
@@ -46,17 +46,19 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if count else 0
 
 
-def _summary(path: Path) -> "Summary":
+def _side(path: Path) -> "Side":
     from exportproof.evidence.archive import opened
+    from exportproof.evidence.case_errors import read_measured
+    from exportproof.evidence.comparing import Side
     from exportproof.evidence.integrity import check_format
     from exportproof.records import files
     from exportproof.records.summary import Summary
 
     if path.suffix != ".json" or path.is_dir():
         with opened(path) as results:
-            return _summary(results / "summary.json")
+            return Side(_side(results / "summary.json").summary, read_measured(results))
     check_format(path)
-    return files.read(path, Summary)
+    return Side(files.read(path, Summary))
 
 
 def _factor(text: str) -> float:

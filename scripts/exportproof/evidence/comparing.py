@@ -1,15 +1,31 @@
-"""What changed between two summaries, and which of the changes are regressions."""
+"""What changed between two runs, and which of the changes are regressions."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from exportproof.evidence.case_errors import Found, Measured, error_changes
+from exportproof.judge.gates import DEFAULTS
 from exportproof.records.summary import Row, Summary
+from exportproof.records.timings import Latency
+from exportproof.records.verdicts import Gates
 from exportproof.report import wording
-from exportproof.report.wording import number
+from exportproof.timing.drift import DRIFT, Slowdown, slowdowns
 
 # How much each verdict says for a port. Going down is a regression.
 STANDING = {"pass": 3, "unchecked": 2, "unavailable": 1, "fail": 0, "error": 0}
-NEGLIGIBLE = 0.01  # of atol: an error below this is rounding, however much it grew
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two runs. A summary alone says nothing of single cases."""
+
+    summary: Summary
+    measured: Mapping[tuple[str, str], Sequence[Measured]] = field(default_factory=dict)
+
+    def cases_of(self, row: Row) -> Sequence[Measured]:
+        return self.measured.get((row.name, row.host), ())
 
 
 @dataclass(frozen=True)
@@ -22,22 +38,31 @@ class Change:
 @dataclass(frozen=True)
 class Limits:
     error_growth: float = 2.0  # the factor by which an error may grow
-    slowdown: float = 1.0  # the factor by which p50 may grow, beyond both intervals
+    slowdown: float = DRIFT  # the factor by which a latency may grow
 
 
-def compare(old: Summary, new: Summary, limits: Limits) -> list[Change]:
-    changes = []
-    if old.passed != new.passed:
-        changes.append(
-            Change("the run", "passes now" if new.passed else "no longer passes", old.passed)
-        )
-    for before, after in _pairs(old.rows, new.rows):
+def compare(old: Side, new: Side, limits: Limits) -> list[Change]:
+    changes, timed = [], []
+    if (passed := old.summary.passed) != new.summary.passed:
+        changes.append(Change("the run", "no longer passes" if passed else "passes now", passed))
+    several_hosts = old.summary.several_hosts or new.summary.several_hosts
+    for before, after in _pairs(old.summary.rows, new.summary.rows):
         row = after or before
         assert row is not None
         hosts = list(dict.fromkeys(side.host for side in (before, after) if side))
-        named = old.several_hosts or new.several_hosts or len(hosts) > 1
+        named = several_hosts or len(hosts) > 1
         subject = f"{row.name} on {' → '.join(hosts)}" if named else row.name
-        changes += [Change(subject, *found) for found in _changes(before, after, limits)]
+        found = list(_standing(before, after))
+        if before and after:
+            cases = old.cases_of(before), new.cases_of(after)
+            found += _limits(before, after)
+            found += error_changes(before, after, *cases, limits.error_growth)
+            timed += [(subject, *same) for same in _same_work(before, after)]
+        changes += [Change(subject, *one) for one in found]
+    judged = slowdowns([latencies for _, _, latencies in timed])
+    for (subject, workload, latencies), slowdown in zip(timed, judged, strict=True):
+        found = list(_latency(workload, *latencies, slowdown, limits.slowdown))
+        changes += [Change(subject, *one) for one in found]
     return changes
 
 
@@ -54,7 +79,7 @@ def _pairs(old: Sequence[Row], new: Sequence[Row]) -> Iterator[tuple[Row | None,
         yield from ((row, None) for row in before.values())
 
 
-def _changes(old: Row | None, new: Row | None, limits: Limits) -> Iterator[tuple[str, bool]]:
+def _standing(old: Row | None, new: Row | None) -> Found:
     if old and new is None:
         yield f"is gone (it was {wording.verdict(old)})", old.verdict in ("pass", "unchecked")
     elif new and old is None:
@@ -65,33 +90,56 @@ def _changes(old: Row | None, new: Row | None, limits: Limits) -> Iterator[tuple
             worse = STANDING[new.verdict] < STANDING[old.verdict] or emulated_now
             why = f" ({new.reasons[0]})" if new.reasons else ""
             yield f"{wording.verdict(old)} → {wording.verdict(new)}{why}", worse
-        if old.gates != new.gates:
-            yield f"its limits changed to {wording.limits(new.gates)}", False
-        yield from _error(old, new, limits)
-        if old.host == new.host:
-            yield from _latency(old, new, limits)
+        if old.fidelity != new.fidelity and (old.fidelity or new.fidelity == "approximate"):
+            text = f"fidelity {old.fidelity or 'unknown'} → {new.fidelity or 'unknown'}"
+            yield text, (old.fidelity, new.fidelity) == ("exact", "approximate")
 
 
-def _error(old: Row, new: Row, limits: Limits) -> Iterator[tuple[str, bool]]:
-    before, after = old.max_abs_error, new.max_abs_error
-    if before is None or after is None or max(before, after) <= NEGLIGIBLE * (old.gates.atol or 0):
-        return
-    grew = after > limits.error_growth * before
-    if grew or before > limits.error_growth * after:
-        text = f"max error {number(before)} → {number(after)}"
-        same_cases = old.cases_sha256 == new.cases_sha256
-        yield text if same_cases else f"{text}, but on other inputs", grew and same_cases
+def _limits(old: Row, new: Row) -> Found:
+    before, after = _slack(old.gates), _slack(new.gates)
+    if looser := [name for name in before if after[name] > before[name]]:
+        shown = (f"{n} {_shown(old.gates, n)} → {_shown(new.gates, n)}" for n in looser)
+        yield f"its gates were loosened: {', '.join(shown)}", True
+    elif before != after:
+        exact = ", exact" if new.gates.exact else ""
+        yield f"its limits changed to {wording.limits(new.gates)}{exact}", False
+    if old.required and not new.required:
+        yield "is no longer required, so it cannot fail the run", True
 
 
-def _latency(old: Row, new: Row, limits: Limits) -> Iterator[tuple[str, bool]]:
+def _slack(gates: Gates) -> dict[str, float]:
+    """For each gate, a number that grows with what it lets through."""
+    limits = dataclasses.asdict(gates)
+    if gates.min_quantisation_snr_db is None:
+        limits["min_quantisation_snr_db"] = DEFAULTS["quantised"].min_snr_db
+    slack = {"exact": float(not gates.exact)}
+    for name, limit in limits.items():
+        if name.startswith(("min_", "max_")) or name in ("atol", "rtol"):
+            slack[name] = math.inf if limit is None else -limit if name[:4] == "min_" else limit
+    return slack
+
+
+def _shown(gates: Gates, name: str) -> str:
+    limit = getattr(gates, name)
+    return "unset" if limit is None else str(limit).lower().removesuffix(".0")
+
+
+def _same_work(old: Row, new: Row) -> Iterator[tuple[str, tuple[Latency, Latency]]]:
+    """By workload, on one host. One process says nothing of the next."""
     earlier = {(t.workload, t.input_sha256, t.threads): t.latency_ms for t in old.timings}
-    for timing in new.timings:
+    for timing in new.timings if old.host == new.host else ():
         before = earlier.get((timing.workload, timing.input_sha256, timing.threads))
-        after = timing.latency_ms
-        # One process gives no interval of p50.
-        if before is None or min(before.processes, after.processes) < 2:
-            continue
-        slower = after.ci95[0] > before.ci95[1]
-        if slower or after.ci95[1] < before.ci95[0]:
-            text = f"p50 on {timing.workload} {wording.latency(before)} → {wording.latency(after)}"
-            yield text, slower and after.p50 > limits.slowdown * before.p50
+        if before and min(before.processes, timing.latency_ms.processes) > 1:
+            yield timing.workload, (before, timing.latency_ms)
+
+
+def _latency(workload: str, old: Latency, new: Latency, found: Slowdown, allowed: float) -> Found:
+    text = (
+        f"p50 on {workload} {wording.latency(old)} → {wording.latency(new)}; "
+        f"its fastest processes take {found.factor:.2f} times as long"
+    )
+    if found.factor > allowed:
+        doubt = ", but the runs are too noisy to be sure. Raise `benchmark.rounds` and `budget`"
+        yield text if found.is_certain else text + doubt, found.is_certain
+    elif new.ci95[0] > old.ci95[1] or new.ci95[1] < old.ci95[0]:
+        yield text, False
