@@ -63,15 +63,21 @@ def test_text_that_may_be_garbled_names_the_encoding_taken(read, content):
     "content",
     [
         "one\ntwo".encode("utf-16")[:-1],
-        "one\ntwo".encode("utf-16-le"),
         "fine\nотличный фильм".encode("cp1251"),
         "fine\nこんにちは".encode("shift_jis"),
         "fine\n这部电影很好".encode("gbk"),
-        b"a first line\nand\0 a second",
     ],
 )
 def test_bytes_that_make_no_text_are_refused(read, content):
     with pytest.raises(ExportproofError, match=r"cases\.txt is not text.*Save the file as UTF-8"):
+        read(content, "cases.txt")
+
+
+@pytest.mark.parametrize(
+    ("content", "line"), [(b"a first line\nand\0 a second", 2), ("one\ntwo".encode("utf-16-le"), 1)]
+)
+def test_a_nul_byte_is_refused_by_its_line(read, content, line):
+    with pytest.raises(ExportproofError, match=f"line {line}: a NUL byte.*UTF-16 without"):
         read(content, "cases.txt")
 
 

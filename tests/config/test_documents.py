@@ -152,6 +152,9 @@ REFUSED = {
     ),
     "merges": (nine_levels(lambda names: f"{{<<: [{', '.join(names)}]}}"), "aliases repeat more"),
     "a long text": (f"a: &a {'x' * 20_000}\nb: [{'*a, ' * 1000}]", "aliases repeat more"),
+    "a tab": ("models:\n\tm: {}", "line 2: .*no tabs"),
+    "a no-break space": ("a: b\nrevision:\xa0c\nd: e", "no-break space"),
+    "a code fence": ("```yaml\nmodels: {}\n```", "line 1: .*Remove the lines"),
     "no date": ("revision: 2024-13-45", "line 1: .*Put it in quotes"),
     "a repeated key in JSON": ('{"models": 1, "models": 2}', '"models" is given twice'),
 }

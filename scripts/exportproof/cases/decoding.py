@@ -28,13 +28,19 @@ def read_text(path: Path) -> tuple[str, list[str]]:
             "Unpack it, or save it as CSV or plain text."
         )
     match = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    if match is None or "\0" in str(match):
+    if match is None:
         raise ExportproofError(
             f"{path.name} is not text in UTF-8, in Windows-1252, or in UTF-16 or UTF-32 with a "
             "byte-order mark. Save the file as UTF-8."
         )
     # "\r\r\n" is what Python's csv module writes on Windows without newline="".
     text = re.sub(r"\r\r\n|\r\n?", "\n", str(match))
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ExportproofError(
+            f"{path.name}, line {line}: a NUL byte, which text does not have. Remove it, or, if "
+            "this is UTF-16 without a byte-order mark, save the file as UTF-8."
+        )
     # Files that were joined keep a mark each, and DOS's `copy` ends the result with Ctrl-Z.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
     if fenced := CODE_FENCE.fullmatch(text):

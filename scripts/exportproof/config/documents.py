@@ -16,6 +16,11 @@ from exportproof.errors import ExportproofError
 MAX_REPEATED = 100_000  # values that aliases and merge keys may add
 CHARACTERS_PER_VALUE = 100  # a long text counts as several values
 TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels. Flatten them"
+HINTS = {  # for what an editor hides, or a web page adds
+    "\t": " Use spaces, and no tabs.",
+    "\xa0": " There is a no-break space here, or in the line above. Type a plain one.",
+    "```": " Remove the lines with ```.",
+}
 CONVERTED = ("null", "bool", "int", "float", "timestamp")  # YAML's tags for what is not text
 
 
@@ -39,8 +44,7 @@ def read_document(file: Path) -> dict[Any, Any]:
     except OSError as error:
         raise ExportproofError(f"{file}: cannot be read: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ExportproofError(f"{file.name}{line}: not valid YAML: {error.problem}.") from None
+        raise ExportproofError(f"{file.name}{_invalid(error, text)}") from None
     except (yaml.YAMLError, UnicodeDecodeError):
         raise ExportproofError(f"{file.name}: not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
@@ -87,6 +91,17 @@ def _children(value: object) -> list[Any]:
     if isinstance(value, Mapping):
         return list(value.values())
     return list(value) if isinstance(value, list | tuple) else []
+
+
+def _invalid(error: yaml.MarkedYAMLError, text: str) -> str:
+    problem = f": not valid YAML: {error.problem}."
+    if error.problem_mark is None:
+        return problem
+    line = error.problem_mark.line
+    near = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
+    return f", line {line + 1}{problem}" + next(
+        (h for sign, h in HINTS.items() if sign in near), ""
+    )
 
 
 def _parse(text: str) -> object:

@@ -16,7 +16,7 @@ TOKENIZER_ARGUMENTS = ("tokenizer_args", "processor_kwargs")
 MODEL_ARGUMENTS = ("model_args", "model_kwargs", "config_args", "config_kwargs")
 FOLLOWED = ("model_max_length", "padding_side", "truncation_side")  # of the tokenizer's
 HARMLESS = ("trust_remote_code", "dtype", "torch_dtype", "attn_implementation", "use_cache")
-USUAL = {
+USUAL: dict[str, object] = {
     "model_type": "SentenceTransformer",
     "transformer_task": "feature-extraction",
     "module_output_name": "token_embeddings",
