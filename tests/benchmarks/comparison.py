@@ -15,7 +15,7 @@ from exportproof.timing.statistics import latency
 from tests.benchmarks.timer import Study
 from tests.report.examples import row, summary, timing
 
-LAYERS = {"tiny": 1, "base": 10, "1.5 times": 15, "2 times": 20}
+LAYERS = {"tiny": 1, "base": 10, "1.5x": 15, "2x": 20}
 
 
 def is_regression(old, new):
@@ -34,7 +34,7 @@ def figures(runs):
     yield f"unchanged: {alarms} of {len(pairs)} (target: at most 1 in 20)"
     every = list(itertools.permutations(runs, 2))
     yield f"unchanged, any two runs: {sum(is_regression(*pair) for pair in every)} of {len(every)}"
-    for name in ("1.5 times", "2 times"):
+    for name in ("1.5x", "2x"):
         called = sum(is_regression(old, new | {"base": new[name]}) for old, new in pairs)
         yield f"one graph with {name} the layers: {called} of {len(pairs)}"
 
