@@ -2,8 +2,9 @@
 
     python tests/benchmarks/mutations.py results [--sites 3] [--seed 0] [--models sentiment asr]
 
-Each mutant gets its artifact's real fixture, and is run, judged and diagnosed as any row is. It is
-diagnosed twice: with its module paths, and with every path and node name removed.
+Each mutant gets its artifact's real fixture, and is run, judged and diagnosed as any row is. One
+that fails or is approximate is caught. It is diagnosed again with every path and node name removed.
+One that is not caught is a miss, unless the mutated node's result is the sound node's.
 """
 
 import argparse
@@ -15,18 +16,21 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+import onnxruntime
+from onnx import helper, numpy_helper
 
 from exportproof.arrays import load_arrays
 from exportproof.config import specs
 from exportproof.diagnose.rows import FailingRow
 from exportproof.formats.onnx.provenance import source_module
+from exportproof.judge.fidelity import with_diagnosis
 from exportproof.judge.gates import DEFAULTS
 from exportproof.judge.rows import RowFolders, judge_row
 from exportproof.records import files
 from exportproof.records.fixtures import Fixture
 from exportproof.records.provenance import FILE
 from exportproof.records.runs import BackendOptions, Run
+from exportproof.records.summary import Summary
 from exportproof.sources.source import Source
 from exportproof.steps import qualify
 from exportproof.steps.job import Job
@@ -36,6 +40,8 @@ SOUND = ("onnx", "onnx-dynamic", "coreml-fp32")
 GATES = DEFAULTS["fp32"]
 LOOSE = {"atol": GATES.atol, "rtol": GATES.rtol}
 STRICT = {"atol": 1e-5, "rtol": 1e-3}
+ROUNDING = 1e-6  # of a node's result
+POSITIONS = 256
 RUNNER = specs.Runner(BackendOptions("onnxruntime"))
 
 
@@ -59,6 +65,7 @@ class Graph:
         ]
         after_product = [n for n in self._of("Add") if self._maker(n.input[0]) == "MatMul"]
         scores = {node.input[0] for node in self._of("Softmax")}
+        tables = [n for n in self._of("Gather") if "position_emb" in (source_module(n) or "")]
         return {
             "transposed weight": (square, lambda n: self._change_weight(n, np.transpose)),
             "dropped bias": ([n for n in after_product if n.input[1] in self.weights], self._skip),
@@ -66,7 +73,15 @@ class Graph:
             "another activation": (self._of("Gelu"), self._relu),
             "2% scale error": (weighted, lambda n: self._change_weight(n, lambda w: w * 1.02)),
             "skipped mask": ([n for n in after_product if n.output[0] in scores], self._skip),
+            "tanh GELU": (self._of("Gelu"), self._tanh),
+            "position limit": (tables, self._limit),
         }
+
+    def results_of(self, node, feeds):
+        self.model.graph.output.append(onnx.ValueInfoProto(name=node.output[0]))
+        session = onnxruntime.InferenceSession(self.model.SerializeToString())
+        self.model.graph.output.pop()
+        return [session.run(node.output[:1], feed)[0] for feed in feeds]
 
     def strip(self):
         for number, node in enumerate(self.nodes):
@@ -79,8 +94,8 @@ class Graph:
     def _maker(self, name):
         return self.producers[name].op_type if name in self.producers else None
 
-    def _change_weight(self, node, change):
-        tensor = self.weights[node.input[1]]
+    def _change_weight(self, node, change, index=1):
+        tensor = self.weights[node.input[index]]
         changed = np.ascontiguousarray(change(numpy_helper.to_array(tensor)), np.float32)
         tensor.CopyFrom(numpy_helper.from_array(changed, tensor.name))
 
@@ -95,32 +110,43 @@ class Graph:
         node.op_type = "Relu"
         del node.attribute[:]
 
+    def _tanh(self, node):
+        del node.attribute[:]
+        node.attribute.append(helper.make_attribute("approximate", "tanh"))
+
+    def _limit(self, node):
+        """As if the table had been cut at a length that no case reaches."""
+        self._change_weight(node, lambda table: table[np.arange(len(table)).clip(0, POSITIONS)], 0)
+
 
 class FoldersJob(Job):
     def folder(self, role):
         return self.inputs[role]
 
 
-def allclose(folders, tolerance, first_only):
-    """The usual check, on stored outputs. It uses nothing of the judge."""
+def allclose(folders, tolerance):
+    """The usual check, on the first case's stored outputs. It uses nothing of the judge."""
     fixture = files.read(folders.fixture / "fixture.json", Fixture)
-    calls = files.read(folders.run / "run.json", Run).calls
-    calls = [call for call in calls if fixture.sample(call.sample).kind != "stress"]
-    return all(
-        np.allclose(load_arrays(folders.run / "outputs" / call.file)[name], values, **tolerance)
-        for call in (calls[:1] if first_only else calls)
-        for name, values in load_arrays(
-            folders.fixture / "reference" / fixture.sample(call.sample).file
-        ).items()
-    )
+    call = files.read(folders.run / "run.json", Run).calls[0]
+    port = load_arrays(folders.run / "outputs" / call.file)
+    reference = load_arrays(folders.fixture / "reference" / fixture.sample(call.sample).file)
+    return all(np.allclose(port[name], values, **tolerance) for name, values in reference.items())
 
 
 def alarms(folders):
     return {
-        "caught": judge_row(folders, GATES, {}).verdict == "fail",
-        "loose allclose": not allclose(folders, LOOSE, first_only=True),
-        "strict allclose": not allclose(folders, STRICT, first_only=True),
+        "loose allclose": not allclose(folders, LOOSE),
+        "strict allclose": not allclose(folders, STRICT),
     }
+
+
+def changes_its_result(sound, mutant, fault, site, fixture):
+    samples = files.read(fixture / "fixture.json", Fixture).samples
+    feeds = [load_arrays(fixture / "inputs" / s.file) for s in samples if s.kind != "stress"]
+    node = sound.faults()[fault][0][site]
+    twin = next(other for other in mutant.nodes if other.output == node.output)
+    pairs = zip(sound.results_of(node, feeds), mutant.results_of(twin, feeds), strict=True)
+    return any(np.linalg.norm(b - a) > ROUNDING * np.linalg.norm(a) for a, b in pairs)
 
 
 def trial(model, source, fault, site, scratch):
@@ -137,17 +163,26 @@ def trial(model, source, fault, site, scratch):
     inputs = {"artifact": scratch, "fixture": folders.fixture}
     qualify.run(specs.QualifySpec(RUNNER), FoldersJob(folders.run, inputs, scratch, scratch, 1800))
 
-    result = {"planted": True, "beyond the gate": not allclose(folders, LOOSE, first_only=False)}
-    result |= alarms(folders)
-    result["missed"] = result["beyond the gate"] and not result["caught"]
-    print(f"{model.name}: {fault} in {module}: {'caught' if result['caught'] else 'passes'}")
-    for column in ("located", "located, no names") if result["caught"] else ():
+    def diagnosis():
         spec = specs.DiagnoseSpec(source.spec, RUNNER, {})
-        found = FailingRow(spec, folders, source, 1800).diagnosis(scratch)
-        result[column] = found.culprit == module
-        print(f"  {column}: {result[column]}. {found.explanation}", flush=True)
-        graph.strip()
-        onnx.save(graph.model, scratch / "model.onnx")
+        return FailingRow(spec, folders, source, 1800).diagnosis(scratch)
+
+    parity = judge_row(folders, GATES, {})
+    found = diagnosis() if parity.in_doubt else None
+    parity = with_diagnosis(parity, found)
+    result = {"planted": True, **alarms(folders)}
+    result |= {"fails": parity.verdict == "fail", "approximate": parity.fidelity == "approximate"}
+    print(f"{model.name}: {fault} in {module}: {parity.verdict}, {parity.fidelity}", flush=True)
+    if not (result["fails"] or result["approximate"]):
+        sound = Graph(model / "artifacts" / name / "model.onnx")
+        missed = changes_its_result(sound, graph, fault, site, folders.fixture)
+        print(f"  missed: {missed}. {found.explanation if found else ''}", flush=True)
+        return result | {"missed": missed, "changes nothing": not missed}
+    graph.strip()
+    onnx.save(graph.model, scratch / "model.onnx")
+    for column, located in (("located", found), ("located, no names", diagnosis())):
+        result[column] = located.culprit == module
+        print(f"  {column}: {result[column]}. {located.explanation}", flush=True)
     return result
 
 
@@ -164,13 +199,12 @@ def main(results, models, sites, seed):
                     result = trial(model, source, fault, site, Path(scratch))
                 for row in (fault, f"all of {model.name}", "all"):
                     counts[row].update({column: int(value) for column, value in result.items()})
-        for name in SOUND:
-            for run in model.glob(f"runs/*/{name}/*"):
-                if files.read(run / "run.json", Run).calls:
-                    folders = RowFolders(run, model / "fixtures" / name, model / "artifacts" / name)
-                    counts["sound"].update(
-                        {"planted": 1} | {c: int(v) for c, v in alarms(folders).items()}
-                    )
+        for row in files.read(results / "summary.json", Summary).rows:
+            if row.model == model.name and row.artifact in SOUND and row.execution:
+                run = model / "runs" / row.host / row.artifact / row.backend
+                folders = RowFolders(run, model / "fixtures" / row.artifact, None)
+                counts["sound"].update(rows=1, **{c: int(v) for c, v in alarms(folders).items()})
+                counts["sound"].update([row.verdict, str(row.fidelity)])
     for row, columns in counts.items():
         print(f"{row}: {', '.join(f'{column} {count}' for column, count in columns.items())}")
 

@@ -42,7 +42,6 @@ class Bench:
             SourceReference(self.source),
         )
         build_fixture(spec, self.source, inspection.inputs, reference, self.folders.fixture)
-        self.source.module.float()
 
         options = BackendOptions(runtime or registry.PORTABLE_RUNTIME[format], dtype=dtype)
         row = Launcher(specs.Runner(options), self.folders.fixture, self.folder, None)

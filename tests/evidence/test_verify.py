@@ -148,6 +148,19 @@ def test_an_edited_verdict_is_found_even_with_every_table_made_to_fit(moved, row
     assert 'parity.json: verdict is "pass", not "fail"' in problem
 
 
+@pytest.mark.parametrize("code", [None, "an earlier build's"])
+def test_a_fail_that_this_build_would_excuse_still_opens_if_another_wrote_it(moved, code):
+    (folder,) = moved.results.glob("net/rows/*/good/*")
+    rewrite(folder / "parity.json", lambda parity: parity.update(verdict="fail", reasons=["Tie."]))
+    reseal(moved.results, folder)
+    rebuild_tables(moved.results)
+    if code:
+        rewrite_manifest(moved.results, lambda manifest: manifest.update(code=code))
+    outcome = verify(moved.results)
+    assert bool(outcome.problems) == (code is None)
+    assert 'verdict is "fail", not "pass"' in " ".join(outcome.problems + outcome.limits)
+
+
 def test_an_artifact_swapped_after_its_run_is_found(moved):
     folder = moved.results / "net/artifacts/good"
     shutil.copyfile(moved.folder / "off.onnx", folder / "model.onnx")

@@ -69,3 +69,54 @@ def test_another_order_of_axes_is_named_as_the_likely_cause(tmp_path):
     path = port(tmp_path, Net(before=lambda x: x.permute(0, 3, 2, 1)), (1, 16, 12, 3))
     with pytest.raises(ExportproofError, match="likely another axis order"):
         Row(Net(), path, CASES)
+
+
+class Maps(Net):
+    def forward(self, x):
+        return self.after(self.stem(self.before(x)))
+
+
+def to_nhwc(y):
+    return y.permute(0, 2, 3, 1)
+
+
+def test_outputs_are_transposed_back_and_a_wrong_one_still_fails(tmp_path):
+    maps = Maps(before=to_nchw, after=to_nhwc)
+    assert Row(Maps(), port(tmp_path, maps), CASES).verdict == "pass"
+    maps.stem.weight.data *= 1.1
+    wrong = Row(Maps(), port(tmp_path, maps), CASES)
+    assert (wrong.verdict, wrong.diagnosis().culprit) == ("fail", "stem")
+
+
+@pytest.mark.parametrize("side", [10, 12])  # at 10, the output has one shape in either layout
+def test_an_output_alone_that_is_channels_last_fails_and_is_named(tmp_path, side):
+    cases = [x[..., :side, :side] for x in CASES]
+    row = Row(Maps(), port(tmp_path, Maps(after=to_nhwc), cases[0].shape), cases)
+    assert row.verdict == "fail"
+    assert "seems to have its channels last (NHWC)" in row.said
+
+
+def test_a_shape_that_fits_either_layout_is_doubted_only_on_a_failure(tmp_path):
+    cubes = [x[..., :3, :3] for x in CASES]
+    same, other = (
+        Row(Net(), port(tmp_path, net, (1, 3, 3, 3)), cubes) for net in (Net(), Net(before=to_nchw))
+    )
+    assert (same.verdict, same.said, other.verdict) == ("pass", "", "fail")
+    assert "channels last (NHWC), that is the likely cause" in other.said
+
+
+def test_a_port_that_breaks_on_an_undeclared_layout_is_told_the_likely_cause(project):
+    project.write("nets.py", "from tests.forms.rows import Net")
+    project.case("cases/0.npz", x=CASES[0])
+    paths = {"free": (0, 1, 2, 3), "declared": ()}
+    ports = {
+        name: {"path": str(port(project.folder, Net(before=to_nchw), free=free))}
+        for name, free in paths.items()
+    }
+    model = {"source": "nets.py:Net", "cases": "cases", "artifacts": ports}
+    project.configure({"net": model}, backends=["onnxruntime"])
+    outcome = project.compute()
+    assert outcome.row("net/declared/onnxruntime")["verdict"] == "pass"
+    broken = outcome.row("net/free/onnxruntime")
+    assert broken["verdict"] == "error"
+    assert "channels last (NHWC), that is the likely cause" in broken["reasons"][0]

@@ -135,6 +135,13 @@ def test_an_image_of_flexible_size_is_probed_at_other_sizes(tmp_path):
     assert all(reason.startswith("probe x[3]=") for reason in cropping.parity.reasons)
 
 
+def test_each_enumerated_size_is_probed(tmp_path):
+    image = ct.ImageType("x", ct.EnumeratedShapes([SHAPE, (1, 3, 20, 24)]), **SIGNED)
+    cropping = package(tmp_path, Net(before=lambda x: x[..., :16]), image)
+    row = Row(Net(before=signed), cropping, pictures())
+    assert (row.verdict, row.fixture.skipped) == ("fail", ())
+
+
 class Logits(nn.Module):
     def __init__(self, model, gains):
         super().__init__()

@@ -127,6 +127,17 @@ class Patches(nn.Module):
         return frames.unflatten(1, (-1, 8)).sum((1, 2)) / int(frames.size(1))
 
 
+class Prenet(nn.Module):
+    """Its dropout is meant to stay on."""
+
+    def forward(self, x):
+        return functional.dropout(x, 0.5, training=True)
+
+
+def ok_dropout_in_source():
+    return Prenet()
+
+
 def first_rows_mask():
     return FirstRowsMask()
 

@@ -57,7 +57,7 @@ def row_of(project, condition, cases=POSITIVE):
         ("x.abs().max() > 0.5", POSITIVE, "x quieter"),
         ("x.all()", IDS, "x ending in 0"),
         ("x.shape[1] > 1", POSITIVE, "time=1"),
-        ("x.shape[1] <= 64", POSITIVE, "time=130"),
+        ("x.shape[1] <= 64", POSITIVE, "time=200"),
     ],
 )
 def test_a_branch_that_no_case_takes_is_probed(project, condition, cases, probe):

@@ -129,6 +129,13 @@ def test_a_fault_is_caught(project, name, only_first, verdict, reason):
 def test_a_sound_port_passes_without_a_warning(project, name, only_first):
     (row,) = run(project, name, only_first=only_first)
     assert (row["verdict"], row["reasons"], row["warnings"]) == ("pass", [], [])
+    assert row["fidelity"] == "exact"
+
+
+def test_live_dropout_is_no_fault_where_the_source_has_it_too(project):
+    (row,) = run(project, "ok_dropout_in_source")
+    assert row["verdict"] == "pass"
+    assert "training mode" in " ".join(row["warnings"])
 
 
 @pytest.mark.parametrize(("name", "culprit"), [("fp16_mask", "block"), ("fp16_variance", "norm")])
@@ -139,4 +146,5 @@ def test_an_fp16_fault_is_traced_to_its_module(project, name, culprit):
         project, name, {p: {"format": "coreml", "precision": p} for p in ("fp32", "fp16")}
     )
     assert (full["verdict"], half["verdict"]) == ("pass", "fail")
+    assert (full["fidelity"], half["fidelity"]) == ("exact", None)
     assert f"{half['culprit']}.".startswith(f"{culprit}.")

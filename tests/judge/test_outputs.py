@@ -47,11 +47,24 @@ def test_an_exact_port_passes(reference, gates):
     st.integers(0),
     st.sets(st.integers(0, 1), min_size=1),
 )
-def test_no_value_that_is_not_finite_can_pass_on_either_side(reference, gates, value, at, sides):
+def test_of_values_that_are_not_finite_only_equal_infinities_agree(
+    reference, gates, value, at, sides
+):
     pair = [reference.copy(), reference.copy()]
     for side in sides:
         pair[side].flat[at % reference.size] = value
-    assert judge_output(Expected("y", pair[0], noise=1e30), pair[1], gates).problems
+    problems = judge_output(Expected("y", pair[0], noise=1e30), pair[1], gates).problems
+    assert bool(problems) == (len(sides) == 1 or np.isnan(value))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_an_infinity_is_met_by_no_other_value_and_hides_no_other_error(precision):
+    reference = np.array([[1.0, -2.0, 0.5, -np.inf]])
+    assert not problem(reference, reference, precision, argmax=True)
+    for other in (np.inf, -3e38, -1e4, 0):
+        port = np.where(np.isinf(reference), other, reference)
+        assert "where the reference is -inf" in problem(reference, port, precision)
+    assert problem(reference, reference * 1.5, precision)
 
 
 @quick
@@ -64,8 +77,11 @@ def test_no_shape_that_merely_broadcasts_can_pass(shapes, gates):
 
 @quick
 @given(arrays.array_shapes(min_side=0, max_side=2).filter(lambda shape: 0 in shape), any_gates)
-def test_no_empty_output_can_pass(shape, gates):
-    assert judge_output(Expected("y", np.ones(shape)), np.ones(shape), gates).problems
+def test_an_empty_output_agrees_only_with_its_equal_and_counts_for_nothing(shape, gates):
+    same = judge_output(Expected("y", np.ones(shape), argmax=True), np.ones(shape), gates)
+    assert (same.problems, same.result.compared) == ([], 0)
+    for other in ((*shape, 0), tuple(max(1, size) for size in shape)):
+        assert judge_output(Expected("y", np.ones(shape)), np.ones(other), gates).problems
 
 
 @quick
@@ -100,7 +116,7 @@ def test_padding_may_hold_any_number_but_no_nan():
     assert problem(reference, garbage)
     assert not problem(reference, garbage, valid=valid)
     assert "NaN" in problem(reference, np.where(valid[..., None], reference, np.nan), valid=valid)
-    assert "no valid position" in problem(reference, reference, valid=valid & False)
+    assert judged(reference, reference, valid=valid & False).result.compared == 0
 
 
 def test_the_references_noise_lifts_the_default_limit_up_to_a_cap():
@@ -123,6 +139,23 @@ def test_no_floor_raises_a_limit_that_the_user_wrote():
 def test_mask_constants_are_no_signal(precision):
     reference = np.array([[1.0, -2.0, *[-1e4] * 18]])
     assert problem(reference, np.array([[-2.0, 1.0, *[-1e4] * 18]]), precision)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("constant", [-1e4, -1e9])
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_masked_position_has_to_stay_masked(precision, constant, row):
+    reference = np.array([[1.0, -2.0, *[constant] * 38], [constant] * 40])
+    for value in (50, 0, -20):
+        port = reference.copy()
+        port[row, 5] = value
+        assert problem(reference, port, precision)
+
+
+def test_a_quantised_port_may_round_a_mask_constant_or_use_another():
+    reference = np.array([[1.0, -2.0, *[-1e9] * 18]])
+    for constant in (-0.98e9, -65504, -1e4):
+        assert not problem(reference, np.where(reference < -10, constant, reference), "int8")
 
 
 def test_a_flip_is_excused_only_at_a_near_tie_and_always_counted():

@@ -6,13 +6,14 @@ from exportproof.signature import Axis, Input
 from tests.workflow.tiny import noise
 
 TEXT = {"ids": np.array([[4, 9, 2, 7, 5, 3]]), "mask": np.ones((1, 6), np.int64)}
+CONTENTS = ("from its start", "from its end", "drawn anew")
 
 
 def made(case, **shapes):
     declared = {name: Input(name, "int64", shape) for name, shape in shapes.items()}
     found = {probe.name: probe.inputs for probe in probes([case], declared)}
     del found["other values"]
-    return found
+    return {name: inputs for name, inputs in found.items() if not name.endswith(CONTENTS)}
 
 
 def test_an_input_that_no_case_varies_gets_other_values():
@@ -21,6 +22,15 @@ def test_an_input_that_no_case_varies_gets_other_values():
     assert (probe.inputs["x"] == cases[0]["x"]).all()
     assert probe.inputs["gain"] == np.float32(1.2)
     assert list(probes([{"x": case["x"]} for case in cases], {})) == []
+
+
+@pytest.mark.parametrize("cases", [[[4, 9, 2, 7, 0, 0]], [[4, 9, 2, 7, 0, 0], [7, 2, 9, 4, 0, 0]]])
+def test_ids_that_no_case_varies_get_other_valid_ids_and_keep_their_padding(cases):
+    mask = np.array([[1, 1, 1, 1, 0, 0]])
+    found = probes([{"ids": np.array([ids]), "mask": mask} for ids in cases], {})
+    others = [probe.inputs["ids"][0] for probe in found if probe.name.endswith(CONTENTS)]
+    assert len({tuple(sorted(ids)) for ids in (*others, cases[0])}) == 4
+    assert all(ids[4:].tolist() == [0, 0] and 0 <= ids.min() <= ids.max() <= 9 for ids in others)
 
 
 def test_every_dynamic_axis_gets_other_sizes_and_a_batch_has_distinct_rows():

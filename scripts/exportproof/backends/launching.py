@@ -95,5 +95,6 @@ class Launcher:
         if "unavailable" in outcome:
             raise UnavailableError(outcome["unavailable"])
         if "error" in outcome:
-            raise ExportproofError(outcome["error"])
+            doubts = self.fixture.reading.doubts if "the run broke" in outcome["error"] else ()
+            raise ExportproofError(" ".join((outcome["error"], *doubts)))
         return msgspec.convert(outcome["answer"], answer)

@@ -65,6 +65,7 @@ class Stretch:
     value: str
     source: Array  # what the source makes of the same inputs
     with_fp16_weights: Callable[[], Array | None]  # the same, with the module's weights rounded
+    beyond_rounding: bool = False  # it is known to be, however small its error
 
     @property
     def port(self) -> Array:
@@ -97,7 +98,7 @@ def _without_one_node(
         return "different arithmetic", pattern
     if precision == "quantised" and error < QUANTISATION:
         return "lost precision", "it is quantised"
-    if error <= ROUNDING[precision]:
+    if error <= ROUNDING[precision] and not stretch.beyond_rounding:
         return "lost precision", "the rest of the model magnifies its rounding"
     return "different arithmetic", "" if math.isfinite(error) else "it gives NaN or infinity"
 

@@ -14,9 +14,12 @@ from exportproof.diagnose.figures import percent, relative_error
 from exportproof.diagnose.locating import GROSS, ROUNDING, Origin, Splices, locate
 from exportproof.diagnose.matching import Match, match
 from exportproof.diagnose.replay import Call, Point, Replay
+from exportproof.diagnose.rounding import Roundings
 from exportproof.diagnose.scopes import Scopes, lineage
 from exportproof.diagnose.symptom import Symptom
 from exportproof.diagnose.trace import WEIGHTED, Node, Trace
+from exportproof.judge import fidelity
+from exportproof.judge.metrics import as_real
 from exportproof.records.verdicts import Diagnosis, LayerError
 from exportproof.sources.source import Source
 
@@ -35,7 +38,7 @@ REPRODUCED = 0.25  # of the row's error: what a traced run must show to stand fo
 class Comparison:
     def __init__(self, source: Source, inputs: Arrays, trace: Trace, symptom: Symptom):
         self.trace, self.row = trace, symptom
-        port = trace.values[symptom.output].reshape(symptom.port.shape)
+        port = as_real(symptom.read(trace.values[symptom.output]))
         self.symptom = dataclasses.replace(symptom, port=port)
         self.replay = Replay(source, inputs)
         self.scopes = Scopes(trace, self.replay.modules)
@@ -45,9 +48,13 @@ class Comparison:
     def diagnosis(self, precision: str, traced: str) -> Diagnosis:
         """`traced` says how the values were had, as in "in the emulator"."""
         blank = Diagnosis("", sample=self.row.sample.name, layers=_series(self.matches))
-        if self.symptom.error < REPRODUCED * self.row.error or (
-            math.isinf(self.row.error) and math.isfinite(self.symptom.error)
-        ):
+        is_reproduced = self.symptom.error >= REPRODUCED * self.row.error and (
+            math.isfinite(self.row.error) or math.isinf(self.symptom.error)
+        )
+        is_inside = precision == "fp32" and not self.row.beyond_default_gates
+        if is_inside and (found := self._by_own_rounding(blank, is_reproduced, traced)):
+            return found
+        if not is_reproduced:
             return dataclasses.replace(
                 blank,
                 explanation=f"{self.row}, but by only {percent(self.symptom.error)} when the graph "
@@ -60,7 +67,27 @@ class Comparison:
         origin = locate(splices, precision)
         if origin is None:
             return self._diffuse(blank, precision, traced)
+        return self._from(origin, blank, precision, traced)
+
+    def _by_own_rounding(
+        self, blank: Diagnosis, is_reproduced: bool, traced: str
+    ) -> Diagnosis | None:
+        """For a row that is inside the gates. None where only the outputs show a difference."""
+        if self.row.expected.noise is None:  # the source does not run in FP64
+            return None
+        roundings = Roundings(self.replay, self.matches, self.trace, self.symptom)
+        if origin := roundings.first_departure():
+            blank = dataclasses.replace(blank, fidelity="approximate")
+            return self._from(origin, blank, "fp32", traced)
+        is_near = (self.row.result.roundings or 0) <= fidelity.ROUNDING
+        if self.row.is_approximate or not (roundings.is_complete and (is_near or is_reproduced)):
+            return None
+        text = f"{self.row}, and no module is off by more than its own rounding explains."
+        return dataclasses.replace(blank, explanation=text, fidelity="exact")
+
+    def _from(self, origin: Origin, blank: Diagnosis, precision: str, traced: str) -> Diagnosis:
         stretch, owners = self._stretch(origin.position), self._owners(origin.position)
+        stretch = dataclasses.replace(stretch, beyond_rounding=blank.fidelity == "approximate")
         if detour := self._detour(origin, stretch, precision):
             cause = explain(detour, precision)
             culprit = self.scopes.of.get(cause.node) if cause.node else None

@@ -1,4 +1,4 @@
-"""A failing row's diagnosis: from its stored outputs, and then from inside its graph."""
+"""The diagnosis of a row that fails or may be approximate: from its outputs, then its graph."""
 
 import dataclasses
 import tempfile
@@ -13,7 +13,7 @@ from exportproof.diagnose.symptom import Symptom, examine
 from exportproof.diagnose.trace import Trace, Values
 from exportproof.errors import describe
 from exportproof.judge.gates import gates_for
-from exportproof.judge.rows import RowFolders
+from exportproof.judge.rows import RowFolders, held_precision
 from exportproof.judge.samples import Judge
 from exportproof.records import files
 from exportproof.records.runs import Run
@@ -35,34 +35,41 @@ class FailingRow:
         self.run = files.read(folders.run / "run.json", Run)
         gates = gates_for(self.row.port.precision, self.backend.dtype, {})
         self.judge = Judge(self.row.fixture, gates, spec.outputs, source.task)
+        self.held = held_precision(artifact, gates)
 
     def diagnosis(self, scratch: Path) -> Diagnosis:
         fixture = self.row.fixture
         if fixture.reference is None:
             return Diagnosis("There is no reference to compare the port's values with.")
-        if fixture.unstable:
+        if self.judge.unless_ignored(fixture.output_problems):
             return Diagnosis("The reference does not repeat its own answer, so no layer is blamed.")
-        symptom, obstacle = examine(self.judge, self.run, self.folders)
+        seen = examine(self.judge, self.run, self.folders)
+        symptom = seen.symptom
         if symptom is None or not symptom.beyond_default_gates:
-            if obstacle:
-                return obstacle
-            if symptom is None or symptom.is_fp32_rounding or self._fails_without_outputs():
+            if seen.obstacle:
+                return seen.obstacle
+            is_fp32 = self.judge.gates.precision == "fp32"
+            agrees = seen.is_plainly_exact if is_fp32 else symptom and symptom.is_fp32_rounding
+            if symptom is None or agrees or self._fails_without_outputs():
                 return self._agreement(symptom)
         if reason := self._why_not_traced(symptom):
             return Diagnosis(f"{symptom}. {reason}", sample=symptom.sample.name)
         try:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                return self._from_inside(symptom, Values(Path(folder)))
+                found = self._from_inside(symptom, Values(Path(folder)))
         except Exception as error:  # the verdict stands without it
             traceback.print_exc()
             text = f"{symptom}. Its inner values could not be compared: {describe(error, 200)}"
             return Diagnosis(text, sample=symptom.sample.name)
+        is_unsure = found.fidelity == "exact" and seen.is_partial
+        return dataclasses.replace(found, fidelity=None) if is_unsure else found
 
     def _fails_without_outputs(self) -> bool:
         inspection = self.row.artifact.inspection if self.row.artifact else None
         notes = {sample.name: sample.notes for sample in self.row.fixture.samples}
         return (
-            any(f.severity != "warning" for f in (inspection.findings if inspection else ()))
+            bool(self.row.fixture.problems)
+            or any(f.severity != "warning" for f in (inspection.findings if inspection else ()))
             or bool(self.run.placement and self.run.placement.problems)
             or any(ids != notes[name]["token_ids"] for name, ids in self.run.tokens.items())
         )
@@ -93,7 +100,8 @@ class FailingRow:
         inputs = {n: a for n, a in load_arrays(file).items() if n not in self.row.fixture.supplied}
         traced = TRACED.get(self.backend.runtime, ON_ONNXRUNTIME)
         comparison = Comparison(self.source, inputs, self._trace(file, values), symptom)
-        found = comparison.diagnosis(self.judge.gates.precision, traced)
+        gates = gates_for(self.held, "float32", {}) if self.held else self.judge.gates
+        found = comparison.diagnosis(gates.precision, traced)
         text = found.explanation
         elsewhere = self.backend.runtime == "coreml" or self.backend.provider != "cpu"
         if elsewhere and found.cause:
@@ -118,6 +126,8 @@ class FailingRow:
 
     def _advice(self, found: Diagnosis) -> str:
         artifact = self.row.artifact
+        if self.held:
+            return f" The file holds {self.held} values, so write `precision: {self.held}`."
         if artifact is None or found.cause in (None, "different arithmetic"):
             return ""
         if self.judge.gates.precision == "quantised":

@@ -27,6 +27,7 @@ from exportproof.tasks.protocol import Task
 # What must come out the same in every version, however its sentences and tables change.
 LASTING = ("verdict", "execution", "max_abs_error")
 LASTING_IN_ROWS = (*LASTING, "model", "artifact", "backend", "host", "required", "sha256")
+OF_A_FAILURE = ("reasons", "warnings", "decided_by", "fidelity", "in_doubt")
 
 
 @dataclass
@@ -84,7 +85,14 @@ def _derive(outcome: Verification) -> None:
     same_code = manifest.code == code_digest()
     outcome.problems += _missing_rows(report)
     for stored in report.records:
-        outcome.problems += _check_verdict(results, study, stored, same_code)
+        found = _check_verdict(results, study, stored, same_code)
+        # A later build may have learnt to excuse what an earlier one failed. No pass rests on that.
+        if found and not same_code and stored.parity.verdict in ("fail", "error"):
+            outcome.limits.append(
+                f"This build judges a row that did not pass otherwise. {found[0]}"
+            )
+        else:
+            outcome.problems += found
     if own := dict.fromkeys(s.place.model for s in report.records if has_own_task(s)):
         outcome.limits.append(
             f"The task of {listed(own)} is the user's own, and no code from results is ever run: "
@@ -143,13 +151,10 @@ def _with_answers(derived: Parity, stored: Parity) -> Parity:
         for sample in derived.samples
     )
     fails = stored.verdict == "fail" or any(answer.problems for answer in answers.values())
-    return dataclasses.replace(
-        derived,
-        verdict="fail" if fails else derived.verdict,
-        reasons=stored.reasons if fails else derived.reasons,
-        metrics=stored.metrics | derived.metrics,
-        samples=samples,
-    )
+    if fails:
+        carried: dict = _fields(stored, OF_A_FAILURE)
+        derived = dataclasses.replace(derived, verdict="fail", **carried)
+    return dataclasses.replace(derived, metrics=stored.metrics | derived.metrics, samples=samples)
 
 
 def _check_tables(evidence: Evidence, report: Report) -> Iterator[str]:

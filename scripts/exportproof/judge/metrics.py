@@ -7,6 +7,8 @@ import numpy as np
 from exportproof.arrays import Array
 
 MASK_CONSTANT = -1000  # none is higher
+# Threads may sum in another order from call to call. Anything more is state or chance.
+REPEAT_TOLERANCE = 1e-4
 
 
 def rms(values: Array) -> float:
@@ -72,9 +74,34 @@ def signal_positions(reference: Array) -> Array:
 
 
 def signal_rms(reference: Array) -> float:
+    return rms(_signal(reference))
+
+
+def signal_peak(reference: Array) -> float:
+    return float(np.abs(_signal(reference)).max(initial=0))
+
+
+def _signal(reference: Array) -> Array:
     values = as_real(reference)
     values = values[np.isfinite(values)]
-    return rms(values[signal_positions(values)])
+    return values[signal_positions(values)]
+
+
+def distance(values: Array, other: Array | None) -> float:
+    """The largest difference between two answers of one reference."""
+    if other is None or other.shape != values.shape:
+        return math.inf
+    values, other = as_real(values), as_real(other)
+    # FP64 has another lowest number, which models use as their mask constant.
+    counted = np.abs(values) < 1e38
+    gaps = np.nan_to_num(np.abs(values[counted] - other[counted]), nan=np.inf, posinf=np.inf)
+    return float(gaps.max(initial=0))
+
+
+def has_moved(values: Array, other: Array | None) -> bool:
+    """Whether two answers of one reference differ by more than the order of a sum explains."""
+    allowed = REPEAT_TOLERANCE * signal_rms(values) if values.dtype.kind in "fc" else 0
+    return distance(values, other) > allowed
 
 
 def as_real(array: Array) -> Array:

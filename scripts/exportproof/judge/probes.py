@@ -10,8 +10,6 @@ from exportproof.judge.padding import is_inverted, moved_left, padded_right
 from exportproof.judge.resizing import dynamic_groups, other_sizes, resized, strands_mask, variation
 from exportproof.signature import Input
 
-# A detour's length is just past the usual windows and chunks, if its input then stays this small.
-LONGEST, MOST_VALUES = 520, 2**14
 REAL_DETOURS: dict[str, Callable[[Array], Array]] = {
     "negated": np.negative,
     "all positive": np.abs,
@@ -35,7 +33,7 @@ def probes(
 
     `implied` inputs keep their values, as the artifact has those built in.
     """
-    base = _lively(cases)
+    base = lively(cases)
     sized = list(_resizings(base, declared))
     yield from sized
     rows = {len(array) for array in base.values() if array.ndim > 1}
@@ -47,15 +45,20 @@ def probes(
         if is_mask(name, mask) and mask.ndim in (1, 2):
             yield from _paddings(base, name, sized)
     # An input that is the same in every case may as well have been traced as a constant.
-    unvaried = [n for n in base if all(np.array_equal(c[n], cases[0][n]) for c in cases)]
-    yield from _other_values(base, [n for n in unvaried if base[n].size and n not in implied])
+    free = [name for name in base if base[name].size and name not in implied]
+    unvaried = [n for n in free if all(np.array_equal(c[n], cases[0][n]) for c in cases)]
+    yield from _other_values(base, unvaried)
+    for name in free:
+        contents = [np.sort(case[name], axis=None) for case in cases]
+        if "mask" not in name and all(np.array_equal(c, contents[0]) for c in contents):
+            yield from _other_contents(base, name)
 
 
 def detours(
     cases: Sequence[Arrays], declared: Mapping[str, Input], implied: Collection[str] = ()
 ) -> Iterator[Probe]:
     """Inputs further from the user's: fair only where the source has a branch for them."""
-    base = _lively(cases)
+    base = lively(cases)
     free = {n: a for n, a in base.items() if a.size and "mask" not in n and n not in implied}
     for name, array in free.items():
         if array.dtype.kind == "f":
@@ -71,27 +74,18 @@ def detours(
         is_batch = index == 0 and base[name].ndim > 1
         if is_batch or declared[name].choices or strands_mask(base, group):
             continue
-        size, values = base[name].shape[index], max(base[n].size for n, _ in group)
-        longest = max(2 * size, min(LONGEST, size * MOST_VALUES // values))
         shortest = max(axis.low, 1)
         yield Probe(f"{label}={shortest}", resized(base, group, shortest))
-        # Halved until the source takes it, as its table of positions may be shorter.
-        longer = None
-        for halvings in reversed(range(longest.bit_length())):
-            if size < (other := min(longest >> halvings, axis.high or longest)):
-                longer = Probe(f"{label}={other}", resized(base, group, other), otherwise=longer)
-        if longer:
-            yield longer
 
 
 def stress(cases: Sequence[Arrays]) -> Iterator[Probe]:
-    base = _lively(cases)
+    base = lively(cases)
     real = [name for name, array in base.items() if array.dtype.kind == "f" and "mask" not in name]
     for name, gain in (("silence", 0), ("very quiet", 1e-3), ("very loud", 100)) if real else ():
         yield Probe(name, {**base, **{n: base[n] * base[n].dtype.type(gain) for n in real}})
 
 
-def _lively(cases: Sequence[Arrays]) -> Arrays:
+def lively(cases: Sequence[Arrays]) -> Arrays:
     """The first case that is not a dummy of constants, on which little can go wrong."""
     for case in cases:
         if any(a.size and (a != a.flat[0]).any() for n, a in case.items() if not is_mask(n, a)):
@@ -115,7 +109,17 @@ def _resizings(base: Arrays, declared: Mapping[str, Input]) -> Iterator[Probe]:
                 doubled = None
                 if other > size and 2 * size <= (axis.high or 2 * size):
                     doubled = Probe(f"{label}={2 * size}", resized(base, group, 2 * size))
-                yield Probe(f"{label}={other}", resized(base, group, other), otherwise=doubled)
+                inputs = _as_enumerated(resized(base, group, other), declared[name], name, index)
+                yield Probe(f"{label}={other}", inputs, otherwise=doubled)
+
+
+def _as_enumerated(inputs: Arrays, declared: Input, name: str, index: int) -> Arrays:
+    """Where only some shapes are taken, as of square pictures, the other axes must follow."""
+    shape = inputs[name].shape
+    fitting = [other for other in declared.choices if other[index] == shape[index]]
+    for axis, size in enumerate(fitting[0]) if fitting and shape not in fitting else ():
+        inputs = resized(inputs, frozenset([(name, axis)]), size)
+    return inputs
 
 
 def _paddings(base: Arrays, name: str, sized: Sequence[Probe]) -> Iterator[Probe]:
@@ -145,3 +149,28 @@ def _other_values(base: Arrays, names: Sequence[str]) -> Iterator[Probe]:
             # Below a count or an id lies another valid one. A scale must not become zero.
             tail[:] = tail + np.where((tail != 0) & (array.dtype.kind != "f"), -1, 1)
             yield Probe(f"other {name}", {**base, name: values.reshape(array.shape)})
+
+
+def _other_contents(base: Arrays, name: str) -> Iterator[Probe]:
+    """What is counted or summed from an input, such as a duration, survives any change of order."""
+    array = base[name]
+    axis = int(np.argmax(array.shape[1:])) + 1 if array.ndim > 1 else 0
+    if array.ndim == 0 or array.shape[axis] < 2 or (array == array.flat[0]).all():
+        return
+    masks = (a for n, a in base.items() if is_mask(n, a) and a.shape == array.shape)
+    padding = next(((mask == 0) != is_inverted(mask) for mask in masks), np.zeros((), bool))
+    size = array.shape[axis]
+    used = max(2, int(size - padding.sum(axis).min())) if padding.ndim else size
+    within = np.arange(size) % max(1, used // 3)
+    made = {
+        "from its start": array.take(within, axis),
+        "from its end": array.take(used - 1 - within, axis),
+    }
+    if array.dtype.kind in "iu":  # between two valid ids lie more
+        low, high = array.min(), array.max()
+        made["drawn anew"] = np.random.default_rng(0).integers(
+            low, high, array.shape, endpoint=True
+        )
+    for label, values in made.items():
+        values = np.where(padding, array, values).astype(array.dtype)
+        yield Probe(f"{name} {label}", {**base, name: values})

@@ -15,13 +15,15 @@ def quantisation_loss(judge: Judge, fixture: Path) -> tuple[dict[str, float], li
     outputs: list[OutputResult] = []
     answers, reasons = [], []
     for sample in (sample for sample in judge.fixture.samples if sample.kind == "case"):
-        arrays = (load_arrays(fixture / p / sample.file) for p in ("inputs", "source", "reference"))
-        result = quantised.sample(sample, *arrays)
-        outputs += result.outputs
+        parts = ("inputs", "source", "reference")
+        inputs, source, port = (load_arrays(fixture / part / sample.file) for part in parts)
+        result = quantised.sample(sample, inputs, source, port)
+        steady = [output for output in result.outputs if output.name not in sample.random]
+        outputs += steady
         answers += [result.answer] if result.answer else []
         reasons += [
             f'case {sample.name}: once quantised, output "{output.name}" {excess}.'
-            for output in result.outputs
+            for output in steady
             if (excess := _excess(output, judge))
         ]
     # Of the task's metrics, those that compare two answers.
@@ -32,7 +34,7 @@ def quantisation_loss(judge: Judge, fixture: Path) -> tuple[dict[str, float], li
         if name.startswith(("max_", "min_")) or name.endswith("_equal")
     }
     errors = [output.max_abs_error for output in outputs if output.max_abs_error is not None]
-    if len(errors) == len(outputs):
+    if errors and len(errors) == len(outputs):
         metrics["max_abs_error"] = max(errors)
         if ratios := [output.snr_db for output in outputs if output.snr_db is not None]:
             metrics["snr_db"] = min(ratios)
@@ -44,6 +46,8 @@ def _excess(output: OutputResult, judge: Judge) -> str | None:
     floor = DEFAULTS["quantised"].min_snr_db if floor is None else floor
     if output.max_abs_error is None:
         return "is not finite, or has another shape"
+    if output.unmasked:
+        return f"no longer masks {output.unmasked:,} of the values that the source masks"
     if output.snr_db is not None and output.snr_db < floor:
         return f"has an SNR of {output.snr_db:.1f} dB (min_quantisation_snr_db is {floor:g})"
     if limit is not None and output.max_abs_error > limit:

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from exportproof.arrays import Array, Arrays, is_mask
+from exportproof.judge.padding import is_inverted
 from exportproof.signature import Axis, Input
 
 Group = frozenset[tuple[str, int]]  # axes that change size together, as (input, axis)
+VARIED = 12  # the fewest entries that a long input is made from
 
 
 def size_groups(inputs: Arrays) -> list[Group]:
@@ -45,6 +47,33 @@ def resized(inputs: Arrays, group: Group, size: int) -> dict[str, Array]:
         whole = np.concatenate([variation(name, array, axis, k) for k in range(copies)], axis)
         result[name] = whole.take(range(size), axis)
     return result
+
+
+def lengthened(inputs: Arrays, group: Group, size: int) -> dict[str, Array]:
+    """Continued far, without padding, from a stretch of the same values that keeps moving on.
+
+    Plain repeats would look the same through any window, and so hide a window that was dropped.
+    """
+    own = max(inputs[name].shape[axis] for name, axis in group)
+    own = min(max(own, VARIED), size)
+    result, stretch = resized(inputs, group, own), max(1, own // 3)
+    further = np.arange(size - own)
+    starts = (further - further % stretch) * (own - stretch + 1) // max(1, size - own)
+    places = np.concatenate([np.arange(own), starts + further % stretch])
+    for name, axis in sorted(group):
+        given, array = inputs[name], result[name].take(places, axis)
+        if is_mask(name, array) and axis > 0:
+            array = np.full_like(array, not is_inverted(given))
+        elif given.dtype.kind in "iu" and given.shape[axis] > 2 and _counts(given, axis):
+            steps = np.arange(size).reshape(-1, *[1] * (array.ndim - 1 - axis))
+            array = (array.take([0], axis) + steps).astype(array.dtype)
+        result[name] = array
+    return result
+
+
+def _counts(array: Array, axis: int) -> bool:
+    """As positions do, from 0."""
+    return bool((np.diff(array, axis=axis) == 1).all() and not array.take(0, axis).any())
 
 
 def variation(name: str, array: Array, axis: int, k: int) -> Array:

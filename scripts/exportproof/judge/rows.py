@@ -2,20 +2,25 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from exportproof.arrays import load_arrays
 from exportproof.errors import ExportproofError
+from exportproof.judge import fidelity
+from exportproof.judge.gates import DEFAULTS, gates_for
+from exportproof.judge.others import load_others
 from exportproof.judge.quantisation import quantisation_loss
-from exportproof.judge.samples import Judge, not_finite
+from exportproof.judge.samples import SINGLE, Judge, not_finite
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
 from exportproof.records.provenance import FILE, Provenance
 from exportproof.records.runs import Call, Run
-from exportproof.records.verdicts import Gates, OutputResult, Parity, SampleResult, Verdict
+from exportproof.records.verdicts import Decider, Gates, OutputResult, Parity, SampleResult, Verdict
 from exportproof.tasks.loading import make_task
 from exportproof.tasks.protocol import Task
 
@@ -25,6 +30,10 @@ PURPOSES = {
     "repeat": " when it is run again after the others",
     "unoptimised": " with the optimiser off",
 }
+FROZEN = (
+    "The port gave the same values twice, where the source draws noise: its noise was dropped, or "
+    "became a constant."
+)
 
 
 @dataclass(frozen=True)
@@ -53,52 +62,120 @@ def judge_row(
         return Parity("error", gates, run.execution, reasons=(str(problem),))
 
 
+def _judged_calls(judge: Judge, run: Run, folders: RowFolders) -> list[tuple[Call, SampleResult]]:
+    """Without a second call of a sample that has failed already, which would say the same."""
+    samples = {sample.name: sample for sample in judge.fixture.samples}
+    firsts = {call.sample: call for call in run.calls if call.purpose == "first"}
+    if firsts.keys() != samples.keys() or not any(s.kind == "case" for s in samples.values()):
+        raise ExportproofError("No case was compared.")
+    judged, failed = [], set()
+    for call in run.calls:
+        if call.purpose == "first" or call.sample not in failed:
+            result = _judge_call(judge, samples[call.sample], call, firsts[call.sample], folders)
+            failed |= {call.sample} if result.problems and call.purpose == "first" else set()
+            judged.append((call, result))
+    return judged
+
+
 def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
     fixture = judge.fixture
-    reasons, warnings = _before_any_output(fixture, run, folders.artifact)
-    samples = {sample.name: sample for sample in fixture.samples}
-    firsts = {call.sample: call for call in run.calls if call.purpose == "first"}
-    if firsts.keys() != samples.keys() or not any(s.kind == "case" for s in fixture.samples):
-        raise ExportproofError("No case was compared.")
+    home = folders.artifact
+    artifact = files.read(home / "artifact.json", Artifact) if home else None
+    reasons, warnings = _before_any_output(judge, run, artifact)
+    judged = _judged_calls(judge, run, folders)
+    for call, result in judged:
+        subject = f"{result.kind.replace('stress', 'stress input')} {result.name}"
+        sentences = [f"{subject}{PURPOSES[call.purpose]}: {text}." for text in result.problems]
+        warnings += sentences if result.kind == "stress" else result.warnings
+        reasons += () if result.kind == "stress" else sentences
+    results = [result for call, result in judged if call.purpose == "first"]
+    deciding = [result for _, result in judged if result.kind != "stress"]
+    everything = [output for result in deciding for output in result.outputs]
+    checked = fixture.reference not in (None, "itself")
+    if fixture.reference and not reasons and not any(output.compared for output in everything):
+        checked = False
+        if not any(output.random for output in everything):
+            reasons.append("Every output is empty or masked on every input: nothing was compared.")
 
-    results: dict[str, SampleResult] = {}
-    for call in run.calls:
-        sample = samples[call.sample]
-        result = _judge_call(judge, sample, call, firsts[call.sample], folders)
-        if call.purpose == "first":
-            results[sample.name] = result
-        elif results[sample.name].problems:
-            continue  # it would only say the same again
-        subject = f"{sample.kind.replace('stress', 'stress input')} {sample.name}"
-        sentences = [
-            f"{subject}{PURPOSES[call.purpose]}: {problem}." for problem in result.problems
-        ]
-        (warnings if sample.kind == "stress" else reasons).extend(sentences)
+    cases = [result for result in results if result.kind == "case"]
+    metrics, problems = _over_all_cases(judge, cases, folders)
+    reasons += problems
+    decider = _decider(deciding)
+    if mislabelled := _mislabelled(artifact, judge.gates):
+        (reasons if decider else warnings).insert(0, mislabelled)
+    warnings += fixture.reading.doubts if decider else ()
+    verdict: Verdict = "fail" if reasons else "pass" if checked else "unchecked"
+    probes = _steady(result for result in results if result.kind in ("probe", "workload"))
+    parity = dataclasses.replace(
+        _worst(verdict, judge.gates, _steady(cases)),
+        execution=run.execution,
+        reasons=_shortened(reasons),
+        warnings=_shortened(warnings),
+        metrics=_finite(metrics),
+        samples=tuple(map(_storable, results)),
+        skipped=fixture.skipped,
+        notes=_shortened(note for result in cases for note in result.notes),
+        max_probe_error=_worst(verdict, judge.gates, probes).max_abs_error,
+        decided_by=decider,
+        in_doubt=verdict == "fail",
+    )
+    is_fp32 = judge.gates.precision == "fp32" and fixture.reference != "dequantised"
+    if verdict != "pass" or not is_fp32:
+        return parity
+    finding = fidelity.from_outputs(deciding)
+    has_graph = bool(artifact and artifact.inspection and fixture.reference == "source")
+    in_doubt = has_graph if finding.fidelity is None else finding.fidelity == "approximate"
+    return fidelity.with_finding(dataclasses.replace(parity, in_doubt=in_doubt), finding)
 
-    cases = [result for result in results.values() if result.kind == "case"]
+
+def _over_all_cases(
+    judge: Judge, cases: Sequence[SampleResult], folders: RowFolders
+) -> tuple[dict[str, float], list[str]]:
     answers = [case.answer for case in cases if case.answer]
     metrics, problems = judge.task.summarise(answers) if answers else ({}, [])
-    reasons += problems
-    outputs = [output for case in cases for output in case.outputs]
-    if compared := [output for output in outputs if output.agreement is not None]:
+    if compared := [output for output in _steady(cases) if output.agreement is not None]:
         metrics |= {
             "argmax_agreement": min(output.agreement or 0.0 for output in compared),
             "argmax_flips": sum(output.flips for output in compared),
             "argmax_near_ties": sum(output.near_ties for output in compared),
         }
-    if fixture.reference == "dequantised":
-        loss, problems = quantisation_loss(judge, folders.fixture)
-        metrics, reasons = metrics | loss, reasons + problems
-    checked = fixture.reference not in (None, "itself")
-    verdict: Verdict = "fail" if reasons else "pass" if checked else "unchecked"
-    return dataclasses.replace(
-        _worst(verdict, judge.gates, outputs),
-        execution=run.execution,
-        reasons=_shortened(reasons),
-        warnings=_shortened(warnings),
-        metrics=_finite(metrics),
-        samples=tuple(map(_storable, results.values())),
-        skipped=fixture.skipped,
+    if judge.fixture.reference == "dequantised":
+        loss, more = quantisation_loss(judge, folders.fixture)
+        return metrics | loss, [*problems, *more]
+    return metrics, problems
+
+
+def _steady(results: Iterable[SampleResult]) -> list[OutputResult]:
+    return [output for result in results for output in result.outputs if not output.random]
+
+
+def _decider(results: Iterable[SampleResult]) -> Decider | None:
+    for result in (result for result in results if result.problems):
+        missed = (o for o in result.outputs if o.breach or not (o.compared or o.max_abs_error == 0))
+        output = next(missed, None) or OutputResult("")
+        return Decider(
+            result.kind, result.name, output.name or None, output.max_abs_error, output.breach
+        )
+    return None
+
+
+def held_precision(artifact: Artifact | None, gates: Gates) -> str | None:
+    """What a file holds, where that is less than its gates assume."""
+    held = artifact and artifact.inspection and artifact.inspection.precision
+    if not held or (artifact and artifact.baseline != "source"):
+        return None
+    kinds = list(DEFAULTS)
+    is_lower = kinds.index(gates_for(held, "float32", {}).precision) > kinds.index(gates.precision)
+    return held if is_lower else None
+
+
+def _mislabelled(artifact: Artifact | None, gates: Gates) -> str | None:
+    if (held := held_precision(artifact, gates)) is None:
+        return None
+    kind = "FP16" if held == "fp16" else f"quantised ({held})"
+    return (
+        f"The file is {kind}, but is held to the gates of {gates.precision.upper()}. "
+        f"Write `precision: {held}` for this artifact, to judge it as what it is."
     )
 
 
@@ -114,14 +191,23 @@ def _storable(result: SampleResult) -> SampleResult:
 
 
 def _before_any_output(
-    fixture: Fixture, run: Run, folder: Path | None
+    judge: Judge, run: Run, artifact: Artifact | None
 ) -> tuple[list[str], list[str]]:
     """The reasons and warnings that come from the source, the file and the placement."""
+    fixture = judge.fixture
     reasons = [*filter(None, [fixture.unstable]), *fixture.problems]
-    warnings = list(fixture.warnings)
-    inspection = folder and files.read(folder / "artifact.json", Artifact).inspection
-    for finding in inspection.findings if inspection else ():
-        (warnings if finding.severity == "warning" else reasons).append(finding.message)
+    reasons += judge.unless_ignored(fixture.output_problems)
+    warnings = [*fixture.warnings, *judge.unless_ignored(fixture.output_warnings)]
+    if inspection := artifact and artifact.inspection:
+        is_random = any(sample.random for sample in fixture.samples if sample.kind == "case")
+        for finding in inspection.findings:
+            warns = finding.severity == "warning" or (finding.is_noise and is_random)
+            (warnings if warns else reasons).append(finding.message)
+        known = {SINGLE, *inspection.outputs, *fixture.typical, *fixture.output_warnings}
+        warnings += [
+            f'`outputs` ignores "{name}", but neither the reference nor this port has that output.'
+            for name in sorted(judge.ignored - known)
+        ]
     if run.placement:
         reasons += run.placement.problems
         warnings += run.placement.warnings
@@ -147,18 +233,24 @@ def _judge_call(
         return SampleResult(sample.name, sample.kind, problems=(problem,))
     port = load_arrays(folders.run / "outputs" / call.file)
     inputs = load_arrays(folders.fixture / "inputs" / sample.file)
+    before = first.file if call.purpose == "repeat" else None
+    earlier = load_arrays(folders.run / "outputs" / before) if before else {}
     if judge.fixture.reference:
         reference = load_arrays(folders.fixture / "reference" / sample.file)
-        return judge.sample(sample, inputs, reference, port)
+        others = load_others(folders.fixture, sample)
+        result = judge.sample(sample, inputs, reference, port, others)
+        is_frozen = earlier and all(np.array_equal(a, port.get(n, ())) for n, a in earlier.items())
+        if is_frozen and any(output.random for output in result.outputs):
+            return dataclasses.replace(result, warnings=(*result.warnings, FROZEN))
+        return result
     # With no reference, a port must still be finite, and agree with itself.
-    problems = not_finite(port)
-    if not any(values.size for values in port.values()):
+    kept = {name: values for name, values in port.items() if name not in judge.ignored}
+    problems = not_finite(kept)
+    if not any(values.size for values in kept.values()):
         problems.append("the port gave no output")
-    if not problems and call.purpose == "repeat" and first.file:
-        before = load_arrays(folders.run / "outputs" / first.file)
-        filled = {name: values for name, values in before.items() if values.size}
+    if not problems and earlier:
         problems += (
-            dataclasses.replace(judge, task=Task()).sample(sample, inputs, filled, port).problems
+            dataclasses.replace(judge, task=Task()).sample(sample, inputs, earlier, port).problems
         )
     return SampleResult(sample.name, sample.kind, problems=tuple(problems), cut=sample.cut)
 
@@ -177,7 +269,7 @@ def _worst(verdict: Verdict, gates: Gates, outputs: list[OutputResult]) -> Parit
         max_abs_error=max(known("max_abs_error")),
         mean_abs_error=max(known("mean_abs_error")),
         snr_db=min(known("snr_db"), default=None),
-        cosine=min(known("cosine")),
+        cosine=min(known("cosine"), default=None),
         tolerance_needed=max(known("tolerance_needed")),
     )
 

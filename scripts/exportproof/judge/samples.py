@@ -1,14 +1,18 @@
 """One call of a port, against the fixture: every output, and then the task's own check."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
-from exportproof.judge.outputs import Expected, judge_output
+from exportproof.judge.metrics import as_real
+from exportproof.judge.outputs import Expected, Judged, judge_output
+from exportproof.judge.readings import as_the_source, layout_problems
+from exportproof.judge.spread import judge_random
+from exportproof.judge.ties import nearest_reference
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
 from exportproof.records.verdicts import Gates, OutputResult, SampleResult
 from exportproof.tasks.protocol import Pair, Task
@@ -27,11 +31,23 @@ class Judge:
         limits: dict = {n: v for n, v in self.task.limits.items() if n not in self.gates.written}
         object.__setattr__(self, "gates", dataclasses.replace(self.gates, **limits))
 
+    @property
+    def ignored(self) -> set[str]:
+        return {name for name, rule in self.rules.items() if rule.ignore}
+
+    def unless_ignored(self, by_output: Mapping[str, str]) -> list[str]:
+        return [sentence for name, sentence in by_output.items() if name not in self.ignored]
+
     def sample(
-        self, sample: Sample, inputs: Arrays, reference: Arrays, port: Arrays
+        self,
+        sample: Sample,
+        inputs: Arrays,
+        reference: Arrays,
+        port: Arrays,
+        others: Sequence[Arrays] = (),
     ) -> SampleResult:
-        expected, port = self.matched(sample, inputs, reference, port)
-        results, problems, wrong = [], [], []
+        expected, port = self.matched(sample, inputs, reference, port, others)
+        results, problems, warnings, wrong = [], [], [], []
         for name, wanted in expected.items():
             if name not in port:
                 results.append(OutputResult(name))
@@ -39,32 +55,70 @@ class Judge:
                     f'output "{name}" is missing (the port has {", ".join(port) or "none"})'
                 )
                 wrong.append(name)
-                continue
-            judged = judge_output(wanted, port[name], self.gates)
-            results.append(judged.result)
-            problems += [f'output "{name}" {problem}' for problem in judged.problems]
-            wrong += [name] if judged.problems else []
+            elif sample.kind != "case" and wanted.has_nan:
+                warnings.append(
+                    f'The source itself gives NaN in "{name}" on {sample.kind} {sample.name}, so '
+                    "that was not compared."
+                )
+            else:
+                judged = self.output(wanted, port[name])
+                results.append(judged.result)
+                problems += [f'output "{name}" {problem}' for problem in judged.problems]
+                wrong += [name] if judged.problems else []
         problems += self._other_pairings({name: expected[name] for name in wrong}, port)
-        problems += not_finite({name: a for name, a in port.items() if name not in reference})
+        problems += layout_problems({name: expected[name].values for name in wrong}, port)
+        strays = {n: a for n, a in port.items() if n not in reference and n not in self.ignored}
+        problems += not_finite(strays)
+        warnings += [*_on_random(results), *_on_strays(strays)]
+        absent = (name for name in reference if name not in expected and name not in port)
+        notes = self.unless_ignored(
+            {name: f'The port does not give "{name}", so that was not checked.' for name in absent}
+        )
 
         answer = None
-        if sample.kind == "case" and all(result.max_abs_error is not None for result in results):
-            notes = {**self.fixture.notes, **sample.notes}
-            pair = Pair(inputs, reference, port, sample.label, notes, self.gates, sample.noise)
+        errors = [r.max_abs_error for r in results if not (r.random and r.compared)]
+        if sample.kind == "case" and errors and None not in errors:
+            reference = {**reference, **{name: e.values for name, e in expected.items()}}
+            known = {**self.fixture.notes, **sample.notes}
+            pair = Pair(inputs, reference, port, sample.label, known, self.gates, sample.noise)
             if answer := self.task.compare(pair):
                 answer = dataclasses.replace(answer, label=sample.label)
                 problems += answer.problems
         return SampleResult(
-            sample.name, sample.kind, tuple(results), answer, tuple(problems), sample.cut
+            name=sample.name,
+            kind=sample.kind,
+            outputs=tuple(results),
+            answer=answer,
+            problems=tuple(problems),
+            cut=sample.cut,
+            warnings=tuple(warnings),
+            notes=tuple(notes),
         )
 
+    def output(self, expected: Expected, port: Array) -> Judged:
+        return (judge_random if expected.draws else judge_output)(expected, port, self.gates)
+
     def matched(
-        self, sample: Sample, inputs: Arrays, reference: Arrays, port: Arrays
+        self,
+        sample: Sample,
+        inputs: Arrays,
+        reference: Arrays,
+        port: Arrays,
+        others: Sequence[Arrays] = (),
     ) -> tuple[dict[str, Expected], dict[str, Array]]:
         """The outputs that this port owes, and its own under the reference's names."""
         expected = self.expected(sample, inputs, reference)
         owed, port = self.task.shared(reference, port)
-        return {n: e for n, e in expected.items() if n in owed} or expected, paired(owed, port)
+        expected = {n: e for n, e in expected.items() if n in owed} or expected
+        port = as_the_source(self.fixture.reading, owed, paired(owed, port), self.gates.precision)
+        if sample.random:
+            for name in expected.keys() & sample.random:
+                draws = tuple(other[name] for other in others if name in other)
+                expected[name] = dataclasses.replace(expected[name], draws=draws)
+        elif others:
+            nearest = nearest_reference({n: reference[n] for n in expected}, others, port)
+            expected = {n: dataclasses.replace(e, values=nearest[n]) for n, e in expected.items()}
+        return expected, port
 
     def expected(self, sample: Sample, inputs: Arrays, reference: Arrays) -> dict[str, Expected]:
         """The outputs to compare, each with its valid positions."""
@@ -72,7 +126,7 @@ class Judge:
         for name, rule in self.rules.items():
             if name == SINGLE and len(reference) == 1:
                 name = next(iter(reference))
-            if name not in reference:
+            if name not in reference and not rule.ignore:  # a port may have outputs of its own
                 raise ExportproofError(
                     f'`outputs` names "{name}", but the outputs are {", ".join(reference)}.'
                 )
@@ -87,10 +141,14 @@ class Judge:
             # On inputs that we made up, quantisation may well change an uncertain answer.
             argmax = rule.argmax and (sample.kind == "case" or self.gates.precision != "quantised")
             if not rule.ignore:
-                valid = _valid_positions(name, values, rule, sample, inputs)
-                typical = self.fixture.typical.get(name, 0.0)
                 expected[name] = Expected(
-                    name, values, valid, sample.noise.get(name), typical, argmax
+                    name=name,
+                    values=values,
+                    valid=_valid_positions(name, values, rule, sample, inputs),
+                    noise=sample.noise.get(name),
+                    typical=self.fixture.typical.get(name, 0.0),
+                    argmax=argmax,
+                    rounding=sample.rounding.get(name),
                 )
         if not expected:
             raise ExportproofError("Every output is ignored, so there is nothing to compare.")
@@ -102,27 +160,49 @@ class Judge:
             "to be swapped or misnamed"
             for name, expected in wrong.items()
             for other, values in port.items()
-            if other != name and not judge_output(expected, values, self.gates).problems
+            if other != name and values.size and not self.output(expected, values).problems
         ]
 
 
 def paired(reference: Arrays, port: Arrays) -> dict[str, Array]:
-    """The port's outputs under the reference's names."""
+    """The port's outputs under the reference's names, and in its way of writing them."""
     port = dict(port)
     if len(reference) == len(port) == 1:
         port = dict(zip(reference, port.values(), strict=True))
-    for name, values in reference.items():
-        if values.ndim == 0 and name in port and port[name].shape == (1,):
-            port[name] = port[name].reshape(())  # Core ML has no arrays of rank 0
+    for name in reference.keys() & port.keys():
+        ours, theirs = reference[name], port[name]
+        kinds = ours.dtype.kind + theirs.dtype.kind
+        if ours.ndim == 0 and theirs.shape == (1,):
+            port[name] = theirs.reshape(())  # Core ML has no arrays of rank 0
+        elif kinds == "cf" and theirs.shape == (*ours.shape, 2):  # nor has ONNX complex ones
+            port[name] = np.ascontiguousarray(theirs, np.float64).view(np.complex128)[..., 0]
+        elif kinds == "fc" and ours.shape == (*theirs.shape, 2):
+            port[name] = as_real(theirs)
     return port
 
 
 def not_finite(outputs: Arrays) -> list[str]:
+    """Without a reference, an infinity cannot be told from an overflow."""
     return [
         f'output "{name}" has values that are NaN or infinite'
         for name, values in outputs.items()
         if values.dtype.kind in "fc" and not np.isfinite(values).all()
     ]
+
+
+def _on_random(results: Sequence[OutputResult]) -> Iterator[str]:
+    for result in (result for result in results if result.random):
+        held = "its values" if result.compared else "its varying size and its level"
+        yield (
+            f'The source\'s "{result.name}" is random, so {held} could be held only to the spread '
+            "of the source's own draws. Give the noise as an input to check it exactly."
+        )
+
+
+def _on_strays(names: Collection[str]) -> Iterator[str]:
+    if names:
+        listing = ", ".join(f'"{name}"' for name in names)
+        yield f"The port also gives {listing}, which the reference does not: that was not checked."
 
 
 def _valid_positions(

@@ -29,6 +29,7 @@ class Finding:
 
     severity: Literal["error", "fail", "warning"]
     message: str
+    is_noise: bool = False  # it only warns where the source draws noise too
 
 
 @dataclass(frozen=True)

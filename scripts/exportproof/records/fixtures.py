@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from exportproof.records.artifacts import Reading
+
 # Cases are the user's. Probes are made from them, and decide the verdict too; so do the inputs
 # of workloads. Stress inputs only give warnings.
 SampleKind = Literal["case", "probe", "workload", "stress"]
@@ -90,6 +92,7 @@ class Fixture:
     # By output: a sentence that fails a row, or warns, unless that output is ignored.
     output_problems: dict[str, str] = field(default_factory=dict)
     output_warnings: dict[str, str] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)
 
     def sample(self, name: str) -> Sample:
         return next(sample for sample in self.samples if sample.name == name)

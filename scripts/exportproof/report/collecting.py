@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from exportproof.cache.digests import digest_of
+from exportproof.judge.fidelity import with_diagnosis
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.records.fixtures import Checkpoint, Fixture
@@ -27,6 +28,7 @@ from exportproof.timing.figures import row_timings
 from exportproof.timing.pipelines import roll_up
 
 T = TypeVar("T")
+SEEDED = "Its cases are seeded random numbers, and no real data. Give the model `cases`."
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class RowRecords:
     fixture: Fixture | None
     run: Run | None
     host: Host | None
-    diagnosis: Diagnosis | None
+    diagnosis: Diagnosis | None  # of a row that fails or is approximate
+    settled: Parity  # with the fidelity that only the diagnosis could tell
     timed: RowTimings
 
 
@@ -122,7 +125,8 @@ class _Reader:
         else:
             parity = files.read(self._results / place.record, Parity)
         run = record("run", "run.json", Run)
-        fails = parity.verdict == "fail"
+        diagnosis = record("diagnosis", "diagnosis.json", Diagnosis)
+        settled = with_diagnosis(parity, diagnosis)
         return RowRecords(
             place=place,
             planned=planned,
@@ -133,7 +137,8 @@ class _Reader:
             fixture=record("fixture", "fixture.json", Fixture),
             run=run,
             host=record("run", "host.json", Host),
-            diagnosis=record("diagnosis", "diagnosis.json", Diagnosis) if fails else None,
+            diagnosis=diagnosis if _differs(settled) else None,
+            settled=settled,
             timed=self._timed(place, steps.get("timings"), run),
         )
 
@@ -149,9 +154,10 @@ class _Reader:
 
 
 def _row(stored: RowRecords) -> Row:
-    place, parity, artifact, timed = stored.place, stored.parity, stored.artifact, stored.timed
+    place, parity, artifact, timed = stored.place, stored.settled, stored.artifact, stored.timed
     cases = [sample for sample in parity.samples if sample.kind == "case"]
-    remarks = stored.fixture.remarks if stored.fixture else ()
+    seeded = bool(cases and stored.fixture and stored.fixture.seeded)
+    remarks = (*(stored.fixture.remarks if stored.fixture else ()), *[SEEDED] * seeded)
     row = Row(
         model=place.model,
         artifact=place.artifact,
@@ -180,13 +186,17 @@ def _row(stored: RowRecords) -> Row:
         metrics=parity.metrics,
         cuts={case.name: case.cut for case in cases if case.cut},
         skipped=parity.skipped,
-        notes=(*(artifact.notes if artifact else ()), *remarks),
+        notes=(*(artifact.notes if artifact else ()), *remarks, *parity.notes),
         placement=stored.run.placement if stored.run else None,
         diagnosis=stored.diagnosis.explanation if stored.diagnosis else None,
         repair=artifact.repair if artifact else None,
         timings=timed.timings,
         cases=len(cases),
         cases_sha256=_cases_digest(stored),
+        seeded=seeded,
+        max_probe_error=parity.max_probe_error,
+        decided_by=parity.decided_by,
+        fidelity=parity.fidelity,
     )
     if not timed.error:
         return row
@@ -196,10 +206,16 @@ def _row(stored: RowRecords) -> Row:
     return dataclasses.replace(row, verdict=verdict, reasons=reasons, latency_ms=None, timings=())
 
 
+def _differs(parity: Parity) -> bool:
+    return parity.verdict == "fail" or parity.fidelity == "approximate"
+
+
 def _undiagnosed(stored: RowRecords) -> tuple[str, ...]:
     step = stored.steps.get("diagnosis")
-    if stored.parity.verdict == "fail" and step and step.error:
+    if step and step.error and _differs(stored.settled):
         return (f"The fault could not be located. {step.error}",)
+    if step and step.error and stored.parity.in_doubt:
+        return (f"Its fidelity could not be told. {step.error}",)
     return ()
 
 

@@ -150,7 +150,7 @@ def _points(rows: Sequence[Row]) -> tuple[Point, ...]:
 
 
 def _label(row: Row) -> str:
-    marks = [row.verdict] * (row.verdict != "pass") + ["emulated"] * (row.execution == "emulated")
+    marks = [row.verdict] * (row.verdict != "pass") + wording.marks(row)
     return f"{row.artifact} / {row.backend}" + (f" ({', '.join(marks)})" if marks else "")
 
 

@@ -109,7 +109,7 @@ def _worst_cases(stored: RowRecords) -> list[Case]:
     """Wrong answers first, then other faults, then the largest errors; cases before probes."""
 
     def error(result: SampleResult) -> float | None:
-        errors = [output.max_abs_error for output in result.outputs]
+        errors = [output.max_abs_error for output in result.outputs if not output.random]
         return None if not errors or None in errors else max(filter(None, errors), default=0.0)
 
     def rank(result: SampleResult) -> tuple[bool, bool, bool, float]:

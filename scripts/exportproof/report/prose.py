@@ -83,6 +83,8 @@ def _subject(name: str, records: Sequence[RowRecords]) -> str:
         return (f"{min(counts)} to " if len(set(counts)) > 1 else "") + counted(max(counts), kind)
 
     inputs = span("case")
+    if any(fixture.seeded for fixture in fixtures):
+        inputs += " of seeded random numbers (no real data)"
     if any(sample.kind == "probe" for fixture in fixtures for sample in fixture.samples):
         inputs += f" and {span('probe')} made from the cases"
     references = dict.fromkeys(filter(None, (REFERENCES.get(f.reference or "") for f in fixtures)))
@@ -124,6 +126,11 @@ def _hosts(report: Report, rows: Sequence[tuple[Row, RowRecords]]) -> Iterator[s
 
 
 def _marks(rows: Sequence[Row]) -> Iterator[str]:
+    if any(row.fidelity for row in rows):
+        yield (
+            "An FP32 row is exact where the source's own rounding, measured against FP64, explains "
+            "its error, and approximate where its outputs or one of its modules go beyond that."
+        )
     if any(row.execution == "emulated" for row in rows):
         yield (
             "Rows marked emulated ran the saved Core ML package op by op in PyTorch; they say "

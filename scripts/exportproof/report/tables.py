@@ -56,9 +56,21 @@ def parity(report: Report) -> Table:
         (Column("reasons"), lambda r: " ".join(r.reasons)),
         (Column("warnings"), lambda r: " ".join(r.warnings)),
         (Column("record"), lambda r: r.record),
+        (Column("max_probe_error", "On probes", number), lambda r: r.max_probe_error),
+        (Column("fidelity", "Fidelity"), lambda r: r.fidelity),
+        (
+            Column("decided_by", "Failed by"),
+            lambda r: r.decided_by and wording.decider(r.decided_by),
+        ),
+        (Column("seeded"), lambda r: r.seeded),
     ]
     rows = report.summary.rows
-    caption = "Errors are against the reference, on the worst case. An exact port has no SNR."
+    caption = (
+        "Errors are against the reference, on the worst case; the largest on any probe stands "
+        "apart. A port with no error has no SNR."
+    )
+    if any(row.fidelity for row in rows):
+        caption += " Exact: rounding explains the error. Approximate: other arithmetic does."
     if any(row.verdict == "unavailable" for row in rows):
         caption += " Unavailable rows did not run on this host."
     return _table(report, "parity", "Parity", caption, fields, [(row,) for row in rows])
@@ -226,6 +238,8 @@ def _table(
     ]
     if any(row.execution == "emulated" for row, *_ in entries):
         caption += f" {EMULATED}"
+    if any(row.seeded for row, *_ in entries):
+        caption += f" Seeded: {wording.SEEDED}"
     columns = [*ROW, *VERDICT, *(column for column, _ in fields)]
     return Table(name, title, caption, columns, lines, report.summary.several_hosts)
 

@@ -11,6 +11,7 @@ from exportproof.report import wording
 WIDTH = 100
 MOST_REASONS = 2
 MOST_NOTES = 3
+MOST_WARNINGS = 6
 LONGEST_NAME = 24
 HEADER = ("artifact", "backend", "verdict", "max error", "size", "p50 ms")
 COLOURS = {"pass": "32", "fail": "1;31", "error": "1;31", "unchecked": "33", "unavailable": "2"}
@@ -49,7 +50,7 @@ def _cells(row: Row) -> tuple[str, ...]:
         _clipped(row.artifact),
         _clipped(row.backend),
         wording.verdict(row) + ("*" if optional else ""),
-        "" if row.max_abs_error is None else wording.number(row.max_abs_error),
+        wording.error(row),
         "" if row.size_bytes is None else wording.size(row.size_bytes),
         "" if row.latency_ms is None else wording.number(row.latency_ms.p50),
     )
@@ -76,8 +77,8 @@ def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
             said[row.reasons] = row
             for reason in _first(row.reasons, MOST_REASONS):
                 yield from _wrapped(reason, 6, most_lines=4)
-        if row.diagnosis:
-            yield from _wrapped(row.diagnosis, 6)
+    if row.diagnosis:
+        yield from _wrapped(row.diagnosis, 6)
     if row.repair and row.verdict != "unavailable" and row.artifact not in said:
         said[row.artifact] = row
         yield from _wrapped(wording.repair(row.repair), 6)
@@ -91,17 +92,20 @@ def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
     unavailable = (f"{r.backend}: {r.reasons[0]}" for r in rows if r.verdict == "unavailable")
     cuts = (f"{case} ({cut})" for row in rows for case, cut in row.cuts.items())
     skipped = (f"{s.name} ({s.reason})" for row in rows for s in row.skipped if s.kind == "case")
+    unprobed = (s.name for row in rows for s in row.skipped if s.kind == "probe")
     for note in _first(list(dict.fromkeys(unavailable)), MOST_NOTES):
         yield from _wrapped(f"Unavailable: {note}", 2, most_lines=3)
-    for title, cases in (("Cut to fit", cuts), ("Skipped", skipped)):
+    for title, cases in (("Cut to fit", cuts), ("Skipped", skipped), ("Probes left out", unprobed)):
         if distinct := list(dict.fromkeys(cases)):
             yield from _wrapped(f"{title}: {wording.some(distinct, MOST_NOTES)}.", 2)
+    if any(row.seeded for row in rows):
+        yield from _wrapped(f"Seeded: {wording.SEEDED}", 2)
     warned: dict[str, str] = {}
     for row in rows:
         for warning in row.warnings if row.verdict != "fail" else ():
             warned.setdefault(warning, f"Warning, {row.artifact} / {row.backend}: {warning}")
-    for note in _first(list(warned.values()), MOST_REASONS):
-        yield from _wrapped(note, 2, most_lines=2)
+    for note in _first(list(warned.values()), MOST_WARNINGS):
+        yield from _wrapped(note, 2, most_lines=3)
 
 
 def _first(sentences: Sequence[str], count: int) -> list[str]:

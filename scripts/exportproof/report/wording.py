@@ -2,14 +2,16 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from exportproof.records.artifacts import Repair
 from exportproof.records.summary import Recommendation, Row, Summary
 from exportproof.records.timings import Latency, Speedup
-from exportproof.records.verdicts import Gates
+from exportproof.records.verdicts import Decider, Gates
 
 VERDICTS = ("pass", "fail", "error", "unchecked", "unavailable")
+SEEDED = "the cases are seeded random numbers, and no real data."
 _STEERING = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -58,7 +60,36 @@ def speedup(measured: Speedup) -> str:
 
 
 def verdict(row: Row) -> str:
-    return f"{row.verdict} (emulated)" if row.execution == "emulated" else row.verdict
+    """With all that must be said in the same breath, as in "pass (emulated, seeded)"."""
+    said = ", ".join(marks(row))
+    return f"{row.verdict} ({said})" if said else row.verdict
+
+
+def marks(row: Row) -> list[str]:
+    applies = {
+        "emulated": row.execution == "emulated",
+        "approximate": row.fidelity == "approximate",
+        "seeded": row.seeded,
+    }
+    return [mark for mark, is_so in applies.items() if is_so]
+
+
+def decider(found: Decider) -> str:
+    """Such as "probe time=520: error 0.31, limit 0.0062"."""
+    place, breach = f"{found.kind} {found.sample}", found.breach
+    if breach is None or breach.value is None:
+        return place
+    value = share(breach.value) if 0.99 < breach.value < 1 else number(breach.value)
+    return f"{place}: {breach.measure} {value}, limit {breach.limit:.3g}"
+
+
+def error(row: Row) -> str:
+    """The largest error on the cases; or, where a probe failed the row, that probe's."""
+    found = row.decided_by
+    if found and found.kind != "case":
+        figure = "n/a" if found.max_abs_error is None else number(found.max_abs_error)
+        return f"{figure} ({found.kind})"
+    return "" if row.max_abs_error is None else number(row.max_abs_error)
 
 
 def counted(count: int, noun: str) -> str:
@@ -79,11 +110,9 @@ def tally(summary: Summary) -> str:
     parts = []
     for name in VERDICTS:
         rows = [row for row in summary.rows if row.verdict == name]
-        marks = {
-            "emulated": sum(row.execution == "emulated" for row in rows),
-            "not required": sum(not row.required for row in rows if name in ("fail", "error")),
-        }
-        detail = ", ".join(f"{count} {mark}" for mark, count in marks.items() if count)
+        counts = Counter(mark for row in rows for mark in marks(row))
+        counts["not required"] = sum(not row.required for row in rows if name in ("fail", "error"))
+        detail = ", ".join(f"{count} {mark}" for mark, count in counts.items() if count)
         if rows:
             parts.append(f"{len(rows)} {name}" + (f" ({detail})" if detail else ""))
     return ", ".join(parts)
@@ -100,7 +129,7 @@ def limits(gates: Gates) -> str:
         parts.append(f"quantisation SNR ≥ {gates.min_quantisation_snr_db:g} dB")
     if gates.max_quantisation_error is not None:
         parts.append(f"quantisation error ≤ {gates.max_quantisation_error:g}")
-    return ", ".join(parts)
+    return ", ".join([*parts, *["exact arithmetic"] * gates.exact])
 
 
 def rivals(best: Recommendation) -> str:

@@ -9,10 +9,13 @@ from torch import Tensor
 from exportproof.arrays import Array, Arrays
 
 
-def named_outputs(result: object, name: str = "") -> dict[str, Tensor]:
+def named_outputs(result: object) -> dict[str, Tensor]:
     """Every tensor in a module's result. A bare one is `output`; a tuple's are `output_0`, …"""
-    if isinstance(result, Tensor):
-        return {name or "output": result}
+    return {name: part for name, part in named_parts(result).items() if isinstance(part, Tensor)}
+
+
+def named_parts(result: object, name: str = "") -> dict[str, object]:
+    """Its tensors, and whatever else it holds, such as a number or a key-value cache."""
     if isinstance(result, tuple) and hasattr(result, "_asdict"):
         result = result._asdict()
     elif dataclasses.is_dataclass(result) and not isinstance(result, Mapping):
@@ -22,8 +25,8 @@ def named_outputs(result: object, name: str = "") -> dict[str, Tensor]:
     elif isinstance(result, tuple | list):
         parts = {f"{name or 'output'}_{index}": part for index, part in enumerate(result)}
     else:
-        return {}
-    return {n: t for key, part in parts.items() for n, t in named_outputs(part, key).items()}
+        return {} if result is None else {name or "output": result}
+    return {n: t for key, part in parts.items() for n, t in named_parts(part, key).items()}
 
 
 def to_tensors(

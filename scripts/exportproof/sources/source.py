@@ -1,13 +1,11 @@
 """The source model and its task, rebuilt from a stored checkpoint."""
 
 import functools
-import random
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
 
 from exportproof import registry
 from exportproof.arrays import Array, Arrays
@@ -15,6 +13,7 @@ from exportproof.config.specs import Code, ModelSpec
 from exportproof.errors import ExportproofError
 from exportproof.records import files
 from exportproof.records.fixtures import Checkpoint
+from exportproof.sources.chance import seed_everything
 from exportproof.sources.user_code import load_attribute, running
 from exportproof.tasks.loading import make_task
 from exportproof.tasks.protocol import Task
@@ -32,6 +31,9 @@ class Source:
         self.spec = spec
         self.weights = weights  # a GGUF file, whose weights replace the checkpoint's
         self.checkpoint = checkpoint  # the folder of the `checkpoint` step
+        self.unread: dict[
+            str, str
+        ] = {}  # what it has returned besides tensors, with the type's name
 
     def dumps(self) -> str:
         """For a worker process, as `Port.source`."""
@@ -79,11 +81,14 @@ class Source:
         """The reference: the outputs that the task compares, from the unpatched module."""
         import torch
 
-        from exportproof.sources.calling import named_outputs
+        from exportproof.sources.calling import named_parts
 
         with torch.no_grad():
-            outputs = named_outputs(self.task.reference(self.module, inputs))
+            parts = named_parts(self.task.reference(self.module, inputs))
+        outputs = {name: part for name, part in parts.items() if isinstance(part, torch.Tensor)}
         wanted = self.task.outputs
+        if not wanted:
+            self.unread |= {n: type(p).__name__ for n, p in parts.items() if n not in outputs}
         if not outputs:
             raise ExportproofError("The source returns no tensor.")
         if len(outputs) == len(wanted) == 1:
@@ -122,11 +127,3 @@ def tensors_of(module: "nn.Module") -> dict[str, "Tensor"]:
         *module.named_buffers(remove_duplicate=False),
     )
     return {name: tensor.detach() for name, tensor in named}
-
-
-def seed_everything() -> None:
-    import torch
-
-    random.seed(0)
-    np.random.seed(0)
-    torch.manual_seed(0)

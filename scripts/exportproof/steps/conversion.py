@@ -41,5 +41,5 @@ def exportable(source: Source, conversion: Conversion) -> Exportable:
         ) from error
     signature, widened = static_signature(example), example
     if conversion.dynamic:
-        signature, widened = dynamic_signature(task, example, source.run)
+        signature, widened = dynamic_signature(task, example, source.run, conversion.inputs.rules)
     return Exportable(task.exportable(module), widened, signature, outputs, example)

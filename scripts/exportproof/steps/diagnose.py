@@ -1,4 +1,4 @@
-"""Find where a failing row goes wrong. The runner calls it only for rows that fail."""
+"""Find where a row differs from its source. The runner calls it only for rows in doubt."""
 
 from exportproof.config.specs import DiagnoseSpec
 from exportproof.diagnose.rows import FailingRow

@@ -1,12 +1,12 @@
 """Make the tensors that an artifact gets, and the reference's outputs on exactly those."""
 
 from exportproof.config.specs import FixtureSpec
-from exportproof.fixtures.adapting import adapted
+from exportproof.fixtures.adapting import adapted, add_reading
 from exportproof.fixtures.baselines import rebase
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import ArtifactReference, Reference, SourceReference
 from exportproof.records import files
-from exportproof.records.artifacts import Artifact
+from exportproof.records.artifacts import Artifact, Classifier
 from exportproof.sources.source import Source
 from exportproof.steps.job import Job
 
@@ -26,6 +26,14 @@ def run(spec: FixtureSpec, job: Job) -> None:
         reference = ArtifactReference(sibling, source.task)
     signature = signature and adapted(signature, spec, source.task, reference)
     build_fixture(spec, source, signature, reference, job.out)
+    if signature and artifact:
+        sibling = job.optional("reference")
+        other = files.read(sibling / "artifact.json", Artifact) if sibling else None
+        add_reading(job.out, signature, _classifier(artifact), _classifier(other))
     if artifact and artifact.baseline != "source":
         del source, reference  # so that one model is in memory at a time
         rebase(job.out, artifact.baseline, Source(spec.model, job.folder("checkpoint")))
+
+
+def _classifier(artifact: Artifact | None) -> Classifier | None:
+    return artifact.inspection.classifier if artifact and artifact.inspection else None

@@ -12,5 +12,5 @@ def run(spec: ParitySpec, job: Job) -> None:
     task = make_task(spec.task) if spec.task else None
     parity = judge_row(folders, spec.gates, spec.outputs, task)
     files.write(job.out / "parity.json", parity)
-    job.facets["doubt"] = "fails" if parity.verdict == "fail" else ""
+    job.facets["doubt"] = "yes" if parity.in_doubt else ""
     job.facets["verdict"] = parity.verdict

@@ -15,6 +15,7 @@ from exportproof.diagnose.repair.variations import variations
 from exportproof.errors import ExportproofError
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import SourceReference
+from exportproof.fixtures.rules import Rules
 from exportproof.judge.metrics import signal_rms
 from exportproof.judge.samples import Judge, paired
 from exportproof.records import files
@@ -49,13 +50,19 @@ class Checks:
         assert search is not None
         spec = FixtureSpec(conversion.model, conversion.inputs, search.workloads, search.axes)
         build_fixture(spec, source, signature, SourceReference(source), folder)
-        source.module.float()  # the fixture's noise was measured in FP64
         self.source, self.signature, self.folder = source, signature, folder
+        self.rules = conversion.inputs.rules
         self.fixture = files.read(folder / "fixture.json", Fixture)
         self.judge = Judge(self.fixture, search.gates, search.outputs, source.task)
         stored = [self._stored(sample) for sample in self.fixture.samples]
         self.deciding = [check for check in stored if check.sample.kind != "stress"]
         self.stress = [check for check in stored if check.sample.kind == "stress"]
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the source repeats every output that is judged."""
+        random = {name for sample in self.fixture.samples for name in sample.random}
+        return {*random, *self.fixture.output_problems} <= self.judge.ignored
 
     def variations(self, count: int, seed: int) -> list[Check]:
         """Without those on which the source breaks, and those that are just the case again."""
@@ -64,11 +71,12 @@ class Checks:
         for number, inputs in enumerate(variations(originals, count, seed)):
             case, original = cases[number % len(cases)].sample, originals[number % len(cases)]
             try:
+                inputs = dict(Rules(self.rules, original).applied(inputs))
                 arrays = inputs, self.source.run(inputs)
             except Exception:
                 continue
             is_new = any(not np.array_equal(inputs[name], original[name]) for name in inputs)
-            if is_new and all(np.isfinite(values).all() for values in arrays[1].values()):
+            if is_new and not any(np.isnan(values).any() for values in arrays[1].values()):
                 name = f"variation {number + 1} of {case.name}"
                 sample = dataclasses.replace(case, name=name, label=None)
                 made.append(Check(sample, _giving(arrays)))
@@ -89,7 +97,9 @@ class Checks:
             errors = [
                 relative_error(values, outputs[name])
                 for name, values in reference.items()
-                if name in outputs and outputs[name].shape == values.shape
+                if name in outputs
+                and outputs[name].shape == values.shape
+                and name not in self.judge.ignored
             ]
             result = self.judge.sample(check.sample, inputs, reference, outputs)
             found.append(Outcome(check, result, max(errors, default=0.0)))
@@ -119,8 +129,7 @@ class Checks:
         for name, expected in self.judge.expected(check.sample, *check.load()).items():
             values, size = expected.values, signal_rms(expected.values) or 1.0
             knee = (gates.atol or 0) / gates.rtol if gates.rtol else size
-            valid = np.ones((), bool) if expected.valid is None else expected.valid
-            valid = valid.reshape(valid.shape + (1,) * (values.ndim - valid.ndim))
+            valid = expected.valid_in(values.shape)
             weights[name] = valid / (np.clip(knee, size / 100, size) + np.abs(values))
         return weights
 

@@ -81,7 +81,7 @@ def export_repaired(
 
 def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
     """Leaves the best recipe in the package. Returns the number of trials, and why none passed."""
-    if checks.fixture.unstable:
+    if not checks.is_steady:
         return 0, "No search was made, as the source does not repeat its own answer."
     outcomes = checks.outcomes(package.load().run, checks.deciding)
     if checks.passed(outcomes):

@@ -36,6 +36,7 @@ def training_findings(model: onnx.ModelProto, path: Path) -> list[Finding]:
             "fail",
             f"{op} is in training mode at {listing(names)}, so it {_EFFECTS[op]}. "
             "Call .eval() on the model and export it again.",
+            is_noise=op == "Dropout",
         )
         for op, names in live.items()
     ]
