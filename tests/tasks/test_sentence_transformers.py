@@ -5,13 +5,13 @@ The source and our exports share the pooling head, so no row could show a fault 
 
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer import modules
 from torch import nn
 
 from exportproof.errors import ExportproofError
@@ -20,6 +20,12 @@ from exportproof.tasks import Case
 from exportproof.tasks.embedding_pooling import FLAGS
 from tests.tasks import tiny
 from tests.tasks.direct import source_of
+
+sys.path.append(str(Path(sys.prefix, "oracles")))  # where envs/run puts it
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+
+sys.path.pop()
 
 TEXTS = ["The Film is NOT it, and it is not the film!", "it", "", " [MASK] film ", "a b " * 100]
 MODES = list(FLAGS.values())
