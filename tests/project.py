@@ -91,7 +91,7 @@ class Project:
 
     def snakemake(self, *flags, root=ROOT, env=None, timeout=500):
         """As a user runs it: every step starts a process of its own."""
-        before = len(self._steps())
+        before = len(self.steps())
         done = subprocess.run(
             self.command(*flags, root=root),
             cwd=self.folder,
@@ -110,28 +110,33 @@ class Project:
         """
         if sys.platform == "darwin":  # where a fork is not safe once Apple's frameworks are loaded
             return self.snakemake()
+        before, log = len(self.steps()), self.update()
+        outcome = self._outcome(1, log.read_text(errors="replace"), before)
+        assert outcome.summary is not None, outcome.output
+        outcome.status = int(not outcome.summary["passed"])
+        return outcome
+
+    def update(self, kinds=None):
+        """Bring the steps of some kinds up to date in forks of this process. Returns their log."""
         import torch  # noqa: F401
 
-        before, plan = len(self._steps()), self.plan()
+        plan = self.plan()
         stale = stale_steps(plan, Store(plan.results))
         log = self.folder / "steps.log"
         log.write_text("")
         with contextlib.chdir(self.folder):
             runner = Runner(plan, log)
             for step in plan.steps:
-                if step.id in stale:
+                if step.id in stale and step.kind in (kinds or [step.kind]):
                     runner.update(step)
-        outcome = self._outcome(1, log.read_text(errors="replace"), before)
-        assert outcome.summary is not None, outcome.output
-        outcome.status = int(not outcome.summary["passed"])
-        return outcome
+        return log
 
-    def _steps(self):
+    def steps(self):
         file = self.results / "steps.jsonl"
         return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
 
     def _outcome(self, status, output, before):
-        computed = [(line["step"], line["name"]) for line in self._steps()[before:]]
+        computed = [(line["step"], line["name"]) for line in self.steps()[before:]]
         file = self.results / "summary.json"
         return Outcome(
             status, output, computed, json.loads(file.read_text()) if file.exists() else None

@@ -5,9 +5,11 @@ import importlib.metadata
 import pkgutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from exportproof import commands, registry
-from exportproof.errors import ExportproofError
+from exportproof.disks import FullDiskError
+from exportproof.errors import ExportproofError, describe, is_full_disk
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,6 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return arguments.handler(arguments)
     except ExportproofError as error:
         print(error, file=sys.stderr)
+        return 2
+    except MemoryError as error:
+        print(describe(error), file=sys.stderr)
+        return 2
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        print(FullDiskError(Path(error.filename or ".").absolute()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -13,8 +13,9 @@ TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
 TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
-def clean_records(folder: Path, results: Path, project: Path) -> None:
-    """Clean the messages in a step's records. Other text, such as a case's, is data."""
+def clean_records(folder: Path, results: Path, project: Path) -> list[str]:
+    """Clean the messages in a step's records, and return them. A case's text is data."""
+    messages = []
 
     def cleaned(value: object, is_message: bool = False) -> object:
         if isinstance(value, dict):
@@ -22,6 +23,7 @@ def clean_records(folder: Path, results: Path, project: Path) -> None:
         if isinstance(value, list):
             return [cleaned(item, is_message) for item in value]
         if is_message and isinstance(value, str):
+            messages.append(value)
             return without_secrets(value, results, project)
         return value
 
@@ -29,6 +31,7 @@ def clean_records(folder: Path, results: Path, project: Path) -> None:
         record = files.read(path, object)
         if (clean := cleaned(record)) != record:
             files.write(path, clean)
+    return messages
 
 
 def without_secrets(message: str, results: Path, project: Path) -> str:

@@ -3,7 +3,11 @@
 import contextlib
 import os
 import signal
+import sys
 import time
+from typing import NoReturn
+
+from exportproof.errors import FULL_DISK, FULL_DISK_STATUS, MEMORY_ADVICE
 
 
 def wait(pid: int, timeout: float | None) -> int | None:
@@ -29,7 +33,9 @@ def ending(status: int | None, timeout: float | None) -> str:
     if status is None or status == -signal.SIGALRM:
         return f"timed out, and was stopped at its time limit of {timeout:g} s (`timeout`)."
     if status == -signal.SIGKILL:
-        return "was killed (SIGKILL), which usually means that memory ran out."
+        return f"was killed (SIGKILL), which usually means that memory ran out: {MEMORY_ADVICE}"
+    if status == FULL_DISK_STATUS:
+        return f"stopped. {FULL_DISK}"
     if status < 0:
         return f"crashed with {signal.Signals(-status).name}."
     return f"crashed: its process exited with status {status} and no answer."
@@ -38,6 +44,15 @@ def ending(status: int | None, timeout: float | None) -> str:
 def expire_after(timeout: float) -> None:
     """End this process a little after its time limit, even if its parent has been killed."""
     signal.alarm(min(int(timeout) + 10, 2**30))
+
+
+def leave(status: int) -> NoReturn:
+    """End this process at once, even if its log is on a full disk."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
 
 
 def _kill_tree(pid: int) -> None:

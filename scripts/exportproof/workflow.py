@@ -7,44 +7,44 @@ and Snakemake is told through the one thing that it always honours: a missing ou
 
 import functools
 import logging
-import os
-import re
 import shlex
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from msgspec.structs import replace
 
+from exportproof import reaper
 from exportproof.cache.locks import lock_results
 from exportproof.cache.store import Store
 from exportproof.cache.survey import stale_steps
 from exportproof.config.loading import load_plan
 from exportproof.config.plan import Step
-from exportproof.errors import ExportproofError
+from exportproof.disks import FullDiskError, is_full
+from exportproof.errors import ExportproofError, is_full_disk
 from exportproof.housekeeping.layout import PER_MODEL
 from exportproof.housekeeping.preparing import prepare
 from exportproof.locations import LAUNCHER
 from exportproof.steps import preloader
+from exportproof.terminal import NOT_PASSED, quieten_snakemake, refuse
 
 RECEIPTS = "results/.receipts"
 PLAN = Path(".snakemake", "exportproof-plan.json")
-NOT_PASSED = "The run has not passed."
-CHATTER = re.compile(r"Select jobs to|Execute \d+ jobs|Finished jobid")
 BASE_MEMORY_MB = {"checkpoint": 2000, "parity": 1000, "summary": 1000}
 
 
 class Run:
     def __init__(self, workflow: Any, config: Mapping[str, Any]):
         self._workflow = workflow
+        logging.raiseExceptions = False  # on a full disk, each line of a log would be a traceback
         files = [Path(file) for file in workflow.overwrite_configfiles or workflow.configfiles]
         try:
             self.plan = load_plan(config, files, Path("results").resolve())
         except ExportproofError as error:
-            _refuse(error)
+            refuse(error)
         self._steps_run = True  # until the survey finds nothing to do
         self._store = Store(self.plan.results)
         self._jobs: dict[str, list[Step]] = {}
@@ -74,7 +74,7 @@ class Run:
     def command(self, kind: str) -> Callable[[Any], str]:
         def arguments(wildcards: Any) -> str:
             python = "python" if self._in_conda() else sys.executable
-            return shlex.join(
+            return reaper.MARK + shlex.join(
                 [
                     python,
                     str(LAUNCHER),
@@ -130,14 +130,20 @@ class Run:
         executing = self._workflow.executor_plugin is not None and not self._workflow.dryrun
         try:
             if executing:
+                quieten_snakemake(self.plan.results)
                 self._lock = lock_results(self.plan.results)
             survey = prepare if executing else stale_steps
             stale = {self._outputs[step_id] for step_id in survey(self.plan, self._store)}
         except ExportproofError as error:
-            _refuse(error)
+            is_disks = is_full_disk(error) or (executing and is_full(self.plan.results))
+            refuse(FullDiskError(self.plan.results) if is_disks else error)
+        if self._in_conda():  # only a job can see what its environment has installed
+            stale = set(self._jobs)
         if not executing:
             self._marker = tempfile.NamedTemporaryFile(prefix="changed-")  # noqa: SIM115
             return {output: [self._marker.name] for output in stale}
+        if self._in_conda():
+            self._store.visible.withdraw(self.plan.results)  # so that no kill leaves an old pass
         for output in map(Path, stale):
             shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
         PLAN.parent.mkdir(exist_ok=True)
@@ -147,20 +153,21 @@ class Run:
         if local:
             # It spares a cluster's scheduler. Here, its timer only delays the exit by a second.
             self._workflow.scheduling_settings.max_jobs_per_timespan = None
-        server = self._start_preloader(stale) if local and not self._in_conda() else None
+        variables = reaper.start() if local and self._steps_run else {}
+        server = self._start_preloader(stale, variables) if local and not self._in_conda() else None
         PLAN.write_bytes(replace(self.plan, forced=forced, preloader=server).dumps())
         self._store.digests.save(prune=not stale)
-        _quieten_snakemake()
         return {}
 
-    def _start_preloader(self, stale: set[str]) -> Path | None:
+    def _start_preloader(self, stale: set[str], variables: Mapping[str, str]) -> Path | None:
         forced = self._forced()
         steps = [s for s in self.plan.steps if _output(s) in stale or s.kind in forced]
         if not any(step.preload for step in steps):
             return None
         # After a new checkpoint the imports are sure to be needed, so make them while it arrives.
         cold = any(step.kind == "checkpoint" for step in steps)
-        return preloader.start(PLAN, next(s.preload for s in steps if s.preload) if cold else ())
+        modules = next(s.preload for s in steps if s.preload) if cold else ()
+        return preloader.start(PLAN, modules, variables)
 
     def _in_conda(self) -> bool:
         methods = self._workflow.deployment_settings.deployment_method
@@ -176,20 +183,6 @@ class Run:
         return tuple(kind for kind in kinds if settings.forceall or kind in named)
 
 
-def _quieten_snakemake() -> None:
-    """Steps print their own progress, and a run that does not pass has said why."""
-    from snakemake.logging import logger
-
-    def is_news(record: logging.LogRecord) -> bool:
-        message = str(record.msg)
-        return not (CHATTER.match(message) or NOT_PASSED in message)
-
-    # On the terminal only: the log file and logger plugins get everything.
-    for handler in logger.handlers:
-        if type(handler).__name__ == "ColorizingTextHandler":
-            handler.addFilter(is_news)
-
-
 def _output(step: Step) -> str:
     if step.kind in PER_MODEL:
         return f"{RECEIPTS}/{step.kind}/{step.name.partition('/')[0]}"
@@ -199,9 +192,3 @@ def _output(step: Step) -> str:
 def _name(kind: str, wildcards: Any) -> str:
     parts = (wildcards.get(part) for part in ("model", "artifact", "backend"))
     return "/".join(filter(None, parts)) or kind
-
-
-def _refuse(error: ExportproofError) -> NoReturn:
-    """Snakemake would wrap any exception, SystemExit too, in a traceback of its own."""
-    print(error, file=sys.stderr, flush=True)
-    os._exit(2)

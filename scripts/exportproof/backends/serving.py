@@ -3,7 +3,6 @@
 import dataclasses
 import faulthandler
 import json
-import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -12,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from exportproof.backends.loading import Feed
-from exportproof.errors import UnavailableError, describe
-from exportproof.processes import expire_after
+from exportproof.errors import FULL_DISK_STATUS, UnavailableError, describe, is_full_disk
+from exportproof.processes import expire_after, leave
 from exportproof.records.runs import BackendOptions, Port
 
 
@@ -32,15 +31,20 @@ def serve(work: Callable[..., object]) -> None:
     expire_after(request["timeout"])
     feeds = {name: Feed(**feed) for name, feed in request["feeds"].items()}
     row = Row(Port(**request["port"]), BackendOptions(**request["options"]), feeds)
-    outcome: dict[str, Any]
     try:
-        outcome = {"answer": work(row, **request["work"])}
+        reply.write_text(json.dumps(_outcome(work, row, request), default=dataclasses.asdict))
+    except OSError as error:
+        if is_full_disk(error):
+            leave(FULL_DISK_STATUS)
+        raise
+    leave(0)  # tearing a runtime down takes time, and a thread that it left could hang
+
+
+def _outcome(work: Callable[..., object], row: Row, request: dict[str, Any]) -> dict[str, object]:
+    try:
+        return {"answer": work(row, **request["work"])}
     except UnavailableError as error:
-        outcome = {"unavailable": str(error)}
+        return {"unavailable": str(error)}
     except Exception as error:
         traceback.print_exc()
-        outcome = {"error": describe(error)}
-    reply.write_text(json.dumps(outcome, default=dataclasses.asdict))
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)  # tearing a runtime down takes time, and a thread that it left could hang
+        return {"error": describe(error)}

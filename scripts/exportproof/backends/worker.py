@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import importlib.util
 import traceback
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ from exportproof.backends.loading import open_session, read_inputs
 from exportproof.backends.protocol import Session
 from exportproof.backends.serving import Row, serve
 from exportproof.cache import watch
-from exportproof.errors import ExportproofError, UnavailableError, describe
+from exportproof.errors import ExportproofError, UnavailableError, describe, is_full_disk
 from exportproof.records.runs import Call
 
 
-def qualify(row: Row, calls: list[dict[str, str]], outputs: str, results: str) -> dict[str, Any]:
-    if row.port.format == "python":
-        watch.start()
+def qualify(row: Row, calls: list[dict[str, str]], outputs: str) -> dict[str, Any]:
+    watch.start()
+    watch.adopt_loaded()
+    if row.port.format == "python" or (row.port.source and importlib.util.find_spec("wrapt")):
+        watch.patch_readers()
     done: list[Call] = []
     placement = None
     for optimise in (True, False):
@@ -28,12 +31,7 @@ def qualify(row: Row, calls: list[dict[str, str]], outputs: str, results: str) -
                 done.append(_call(session, row, call, Path(outputs, f"{len(done):04}.npz")))
             placement = placement or session.placement()
             del session
-    return {
-        "calls": done,
-        "placement": placement,
-        "files": [str(path) for path in watch.seen_files(Path(results))],
-        "packages": sorted(watch.seen_packages()),
-    }
+    return {"calls": done, "placement": placement, "seen": watch.seen()}
 
 
 def _open(row: Row, optimise: bool) -> Session:
@@ -52,6 +50,8 @@ def _call(session: Session, row: Row, call: dict[str, Any], file: Path) -> Call:
     except UnavailableError:
         raise
     except Exception as error:
+        if is_full_disk(error):
+            raise
         if call["kind"] == "case" and call["purpose"] == "first":
             raise ExportproofError(
                 f"case {call['sample']}: the run broke: {describe(error)}"

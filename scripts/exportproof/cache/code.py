@@ -8,6 +8,8 @@ from pathlib import Path
 from exportproof.cache.digests import Digests, digest_of, files_under
 from exportproof.locations import PACKAGE
 
+EVERY_STEP = ("launch", "steps.__main__")
+
 
 class CodeDigests:
     def __init__(self, digests: Digests):
@@ -18,7 +20,9 @@ class CodeDigests:
 
     def _closure(self, roots: tuple[str, ...]) -> str:
         """A root that is a package brings every file in it, templates and data too."""
-        pending = [name for root in roots for name in _files_of_root(root)]
+        pending = ["__init__.py"]
+        for root in (*EVERY_STEP, *roots):
+            pending += [*_files_of_root(root), *_files_of_module(root)]
         seen: dict[str, str | None] = {}
         while pending:
             name = pending.pop()

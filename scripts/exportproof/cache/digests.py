@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # A second write within one tick of the file system's clock would leave a file's times unchanged.
@@ -19,6 +20,14 @@ def digest_of(value: object) -> str:
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp_of(path: Path) -> str:
+    """Changes with every write to a file, even one that is undone. Empty if there is no file."""
+    try:
+        return _stamp(path.stat()) + (_stamp(path.lstat()) if path.is_symlink() else "")
+    except OSError:
+        return ""
 
 
 def files_under(folder: Path) -> list[str]:
@@ -43,20 +52,36 @@ class Digests:
         self._known: dict[str, str] = {}
         self._used: set[str] = set()
         self._unsaved: set[str] = set()
+        self._stamps: dict[str, str] | None = None
         if memo is not None and memo.exists():
             for line in memo.read_text(errors="replace").splitlines():
                 name, *values = line.split("\t")
                 if len(values) == 2 and values[1] == "end":  # a kill can cut a line short
                     self._known[name] = values[0]
 
+    @contextmanager
+    def stamping(self) -> Iterator[dict[str, str]]:
+        """Collect the stamps of the files that are asked about, to tell a change later."""
+        self._stamps = {}
+        try:
+            yield self._stamps
+        finally:
+            self._stamps = None
+
+    def note(self, path: Path) -> None:
+        """Of a file that is about to be read."""
+        if self._stamps is not None and not path.is_dir():
+            self._stamps.setdefault(str(path), stamp_of(path))
+
     def file(self, path: Path) -> str | None:
-        """None when there is no such file."""
+        """The digest of a file, or None when there is none that can be read."""
+        self.note(path)
         try:
             status = path.stat()
             if time.time_ns() - status.st_ctime_ns < SETTLED_NS:
                 return self._known.get(_stamp(status)) or hash_file(path)
             return self.remembered(_stamp(status), lambda: hash_file(path))
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
             return None
 
     def files(self, folder: Path, names: Iterable[str]) -> dict[str, str | None]:

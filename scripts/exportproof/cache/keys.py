@@ -1,7 +1,7 @@
 """A step's key: a hash of all that decides its result, and of nothing else."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,18 +44,6 @@ class Keys:
         spec = step.spec.portable() if hasattr(step.spec, "portable") else step.spec
         return digest_of(self._keyable(spec))
 
-    def still_holds(self, provenance: Provenance, step: Step) -> bool:
-        """Whether the files and packages that the step was seen to use are unchanged."""
-        same = all(version(name) == used for name, used in provenance.packages.items())
-        return same and self.files_hold(provenance, step)
-
-    def files_hold(self, provenance: Provenance, step: Step) -> bool:
-        watched = provenance.watched.items()
-        return all(self._digests.path(_locate(name, step)) == digest for name, digest in watched)
-
-    def watched(self, paths: Iterable[Path], step: Step) -> dict[str, str | None]:
-        return dict(sorted((label(p, step.anchors), self._digests.path(p)) for p in paths))
-
     def _keyable(self, value: object) -> object:
         """A spec with the contents of the user's files in place of their paths."""
         if isinstance(value, Path):
@@ -73,19 +61,6 @@ class Keys:
         if isinstance(value, list | tuple):
             return [self._keyable(item) for item in value]
         return value
-
-
-def label(path: Path, anchors: Mapping[str, Path]) -> str:
-    """A name for a watched file that stays true when the project moves."""
-    for name, folder in {**anchors, "~": Path.home()}.items():
-        if path.is_relative_to(folder):
-            return f"{name}/{path.relative_to(folder).as_posix()}"
-    return path.as_posix()
-
-
-def _locate(name: str, step: Step) -> Path:
-    anchor, _, rest = name.partition("/")
-    return step.anchors[anchor] / rest if anchor in step.anchors else Path(name).expanduser()
 
 
 def result_digest(files: Mapping[str, str], error: str | None) -> str:

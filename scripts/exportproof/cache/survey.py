@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
+from exportproof.cache.dependencies import Dependencies
 from exportproof.cache.keys import Keys, input_parts
 from exportproof.cache.store import Receipt, Store
+from exportproof.cache.versions import are_installed
 from exportproof.config.plan import Plan, Step
+from exportproof.errors import ExportproofError
 from exportproof.records.provenance import Provenance
 from exportproof.timing.identity import identity
 
@@ -14,6 +17,7 @@ Holds = Callable[[Step, Receipt, Mapping[str, Provenance]], bool]
 def stale_steps(plan: Plan, store: Store) -> list[str]:
     """The ids of the steps that must run, be it only to find their result in the store."""
     keys, host = Keys(store.digests), identity().id
+    dependencies = Dependencies(plan, store.digests)
 
     def holds(step: Step, receipt: Receipt, inputs: Mapping[str, Provenance]) -> bool:
         done = receipt.provenance
@@ -21,10 +25,20 @@ def stale_steps(plan: Plan, store: Store) -> list[str]:
             not done.retry
             and keys.of(step, inputs, host).hash == done.key
             and receipt.folder == step.folder_for(inputs, host)
-            and keys.still_holds(done, step)
+            and are_installed(done.packages)
+            and dependencies.hold(done, step)
         )
 
     return _failing(plan, store, holds)
+
+
+def refuse_overtaken(plan: Plan, store: Store, but: str | None = None) -> None:
+    """A file may have changed during the run, or a flag such as --touch may have skipped a step."""
+    if stale := [step for step in overtaken_steps(plan, store) if step != but]:
+        store.visible.withdraw(plan.results)
+        raise ExportproofError(
+            f"The results are out of date, from {stale[0]} on. Run the workflow again."
+        )
 
 
 def overtaken_steps(plan: Plan, store: Store) -> list[str]:
@@ -33,12 +47,12 @@ def overtaken_steps(plan: Plan, store: Store) -> list[str]:
     An error is a result here. Hosts and packages are left out, as a job may have run on another
     node, or in another environment.
     """
-    keys = Keys(store.digests)
+    keys, dependencies = Keys(store.digests), Dependencies(plan, store.digests)
 
     def holds(step: Step, receipt: Receipt, inputs: Mapping[str, Provenance]) -> bool:
         done = receipt.provenance
         same = (done.settings, done.inputs) == (keys.settings(step), input_parts(step, inputs))
-        return same and keys.files_hold(done, step)
+        return same and dependencies.hold(done, step, with_environment=False)
 
     return _failing(plan, store, holds)
 

@@ -3,6 +3,11 @@
 import functools
 import importlib.metadata
 import re
+from collections.abc import Mapping
+
+
+def are_installed(versions: Mapping[str, str | None]) -> bool:
+    return all(version(package) == used for package, used in versions.items())
 
 
 @functools.cache

@@ -1,114 +1,182 @@
-"""What a step turns out to depend on, beyond its key: all that the user's own code reads.
+"""What a step turns out to depend on, beyond its key: all that the user's own code uses.
 
 A function that builds a model can import anything and load weights from anywhere. So we watch
 it run, as a compiler writes a dependency file, and keep its result only while those files and
 packages stay the same. The state is global because audit hooks are, and a process runs one step.
 """
 
+import copy
 import functools
-import importlib.metadata
 import os
-import site
 import sys
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from exportproof.locations import PACKAGE
+from exportproof.cache import authors, bytecode, calls, readers
+from exportproof.cache.authors import is_installed
+from exportproof.cache.sightings import Seen, Sightings
 
-# These open their files in compiled code, out of an audit hook's sight.
-NATIVE_READERS = (
-    ("safetensors", "safe_open"),
-    ("safetensors.mlx", "safe_open"),
-    ("safetensors.numpy", "safe_open"),
-    ("safetensors.torch", "safe_open"),
-    ("mlx.core", "load"),
-    ("torch.jit", "load"),
-    ("onnxruntime", "InferenceSession.__init__"),
-    ("h5py", "File.__init__"),
-)
-SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "/System", "/Library")
+__all__ = ["files", "is_installed", "packages"]
 
-files: set[Path] = set()  # named by a step itself; they may be missing
+STARTED_NS = time.time_ns()
+TEMPORARY = ("tempfile.mkstemp", "tempfile.mkdtemp")
+EVENTS = {"import", *TEMPORARY, *calls.EVENTS}
+
+
+class _Named:
+    """The files that a step names itself, before it reads them. They may be missing."""
+
+    def add(self, path: Path) -> None:
+        with _unwatched():
+            _state.sightings.read(calls.absolute(path))
+
+
+class _State(threading.local):
+    is_noting = False  # each thread has its own; the rest is shared
+    sightings = Sightings()
+    inherited = Sightings()
+    workers = Seen()
+    has_users_code = False
+
+
+files = _Named()
 packages: set[str] = set()
-imported: set[str] = set()  # top-level modules that the user's files import
-_read: set[str] = set()
-_written: set[str] = set()
-
-
-def forget() -> None:
-    """A forked step starts with nothing seen, whatever its parent has loaded."""
-    for seen in (files, packages, imported, _read, _written):
-        seen.clear()
+_sought: set[str] = set()  # top-level modules that were imported on behalf of the user's code
+_state = _State()
 
 
 @functools.cache
 def start() -> None:
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open":
-            path, _, flags = arguments
-            _note(path, _written if flags & (os.O_WRONLY | os.O_RDWR) else _read)
-
-    sys.addaudithook(audit)
-    patch_readers()
+    """From now on, note the modules that are no library's, and all that their code uses."""
+    bytecode.distrust()
+    bytecode.listeners.append(_note_module)
+    sys.meta_path.insert(0, _Finder())
+    sys.addaudithook(_audit)
 
 
 @functools.cache
 def patch_readers() -> None:
-    import wrapt
+    """Before a library can take a reference to an unpatched one."""
 
-    def spy(reader: Callable[..., Any], _: object, arguments: Any, keywords: Any) -> Any:
-        for argument in (*arguments[:1], *keywords.values()):
-            if not isinstance(argument, bytes):  # that is a model in memory, and no path
-                _note(argument, _read)
-        return reader(*arguments, **keywords)
+    def note(call: calls.Call, opened: Callable[[], readers.Opened]) -> None:
+        for path, flags in opened():
+            call.open(path, None, flags)
 
-    for module, name in NATIVE_READERS:
-        patch = functools.partial(wrapt.wrap_function_wrapper, name=name, wrapper=spy)
-        wrapt.register_post_import_hook(patch, module)
+    readers.patch(functools.partial(_tell, note))
 
 
-def is_installed(path: Path) -> bool:
-    """Whether a file belongs to Python, a package, a download cache or the system."""
-    return "site-packages" in path.parts or any(map(path.is_relative_to, _installed_folders()))
+def adopt_loaded() -> None:
+    """Count the modules loaded so far as used by this process, and by each step forked from it."""
+    sightings = _state.sightings
+    with _unwatched():
+        modules = (module for module in list(sys.modules.values()) if type(module) is type(sys))
+        for file in filter(None, (vars(module).get("__file__") for module in modules)):
+            if "/site-packages/" in file:  # thousands of them, in the preloader
+                continue
+            path = Path(file)
+            if path.is_absolute() and not (authors.is_library(path) or sightings.is_read(path)):
+                sightings.read(path)
+                if path.exists() and path.stat().st_ctime_ns > STARTED_NS:
+                    sightings.distrust(path)
+    _State.inherited = copy.deepcopy(sightings)
 
 
-def seen_files(results: Path) -> set[Path]:
-    """The user's files that were read. Results are left out: the keys cover those."""
-    read = (Path(name).resolve() for name in _read - _written)
-    return files | {
-        path
-        for path in read
-        if path.is_file()
-        and path.suffix != ".pyc"
-        and not is_installed(path)
-        and not path.is_relative_to(results)
-    }
+def forget() -> None:
+    """A forked step starts with nothing seen but what was adopted."""
+    _State.sightings, _State.workers = copy.deepcopy(_state.inherited), Seen()
+    _State.has_users_code = False
+    for names in (packages, _sought, authors.imported):
+        names.clear()
 
 
-def seen_packages() -> set[str]:
-    unknown = imported - sys.stdlib_module_names - {"exportproof"}
-    # Mapping modules to packages reads every installed package's file list, so avoid it if we can.
-    plain = unknown & {"numpy", "torch", "transformers", "safetensors", "mlx"}
-    unknown = {name for name in unknown - plain if _is_library(name)}
-    owners = importlib.metadata.packages_distributions() if unknown else {}
-    return packages | plain | {owner for name in unknown for owner in owners.get(name, ())}
+def include(worker: Seen) -> None:
+    _state.workers.add(worker)
 
 
-def _is_library(name: str) -> bool:
-    module = sys.modules.get(name)
-    places = getattr(module, "__path__", None) or [getattr(module, "__file__", None)]
-    return any(place and is_installed(Path(place)) for place in places)
+def seen() -> Seen:
+    with _unwatched():
+        found = _state.sightings.report()
+        names = (authors.imported | _sought) - {"exportproof", "__future__"}
+        loaded = {name for name in names - sys.stdlib_module_names if name in sys.modules}
+        owners = {owner.name for n in loaded - authors.LARGE for owner in authors.owners_of(n)}
+    found.imports, found.packages = sorted(names), sorted(packages | owners | names & authors.LARGE)
+    found.add(_state.workers)
+    return found
 
 
-def _note(path: object, into: set[str]) -> None:
-    if isinstance(path, str | bytes | os.PathLike):
-        into.add(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100  (resolving is slow: later)
+class _Finder:
+    """Finds nothing. It notes where a module is looked for, as another may turn up there."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, _: object = None) -> None:
+        if not _state.has_users_code or _state.is_noting:
+            return
+        with _unwatched():
+            if authors.is_users_import():
+                _sought.add(name.partition(".")[0])
+                for entry in sys.path if path is None else path:
+                    folder = calls.absolute(Path(entry))
+                    if not authors.is_library(folder) and calls.is_worth_a_note(folder):
+                        _state.sightings.search("modules", folder, name.rpartition(".")[2])
+
+
+def _note_module(file: Path) -> None:
+    is_library = authors.is_library(file)
+    if _state.is_noting or (is_library and not authors.imported):
+        return
+    with _unwatched():
+        if not is_library:
+            _State.has_users_code = True
+            _patch_os()
+        if calls.is_worth_a_note(path := calls.absolute(file)):
+            _state.sightings.read(path)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in EVENTS:
+        return
+    if event == "import" and arguments[1]:  # an extension module
+        _note_module(Path(arguments[1]))
+    elif event == "open" and sys._getframe().f_back and _is_import(arguments[0]):
+        _note_module(Path(arguments[0]))
+    elif event in TEMPORARY:
+        _state.sightings.write(Path(os.fsdecode(arguments[0])).absolute(), replaces=True)
+    elif event in calls.EVENTS and not (event == "open" and arguments[1] is None):
+        _tell(calls.EVENTS[event], *arguments)  # with no mode it is `os.open`, which is patched
+
+
+def _is_import(file: object) -> bool:
+    """Of a module with no source file: one in a zip, or a .pyc that stands alone."""
+    if not isinstance(file, str) or "__pycache__" in file:
+        return False
+    return file.endswith(".pyc") or sys._getframe(2).f_code.co_name == "_get_data"
+
+
+def _tell(note: Callable[..., None], *arguments: object) -> None:
+    if not _state.has_users_code or _state.is_noting:
+        return
+    # Libraries make millions of calls that come through here, so this does without `_unwatched`.
+    _state.is_noting = True
+    try:
+        if caller := authors.caller(threading.current_thread() is not threading.main_thread()):
+            with suppress(OSError, TypeError, ValueError):  # the call is about to fail by itself
+                note(calls.Call(_state.sightings, caller), *arguments)
+    finally:
+        _state.is_noting = False
 
 
 @functools.cache
-def _installed_folders() -> list[Path]:
-    libraries = [Path(os.__file__).parent, *map(Path, site.getsitepackages())]
-    home = Path.home()
-    caches = [home / ".cache", home / ".keras", Path(os.environ.get("HF_HOME", home / ".cache"))]
-    return [path.resolve() for path in (PACKAGE, *libraries, *caches, *map(Path, SYSTEM_FOLDERS))]
+def _patch_os() -> None:
+    calls.patch(_tell)
+
+
+@contextmanager
+def _unwatched() -> Iterator[None]:
+    before, _state.is_noting = _state.is_noting, True
+    try:
+        yield
+    finally:
+        _state.is_noting = before

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from exportproof.disks import FullDiskError, is_full
 from exportproof.errors import ExportproofError
 from exportproof.locations import WORKFLOW
 
@@ -35,6 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
         read_config(config)  # Snakemake reads it before we do, and its errors are not as clear
     if arguments.directory.exists() and not arguments.directory.is_dir():
         raise ExportproofError(f"--directory {arguments.directory} is a file, and not a folder.")
+    if is_full(arguments.directory):  # Snakemake writes there before it reads the Snakefile
+        raise FullDiskError(arguments.directory.absolute())
     if arguments.update and not {"-n", "--dry-run", "--dryrun"} & set(flags):
         _forget_revisions(arguments.directory / "results")
     command = snakemake_command(config, arguments.directory, flags)

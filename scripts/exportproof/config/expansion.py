@@ -36,7 +36,7 @@ def expand(config: Resolved, results: Path) -> Plan:
     anchors = tuple(
         (step.name, name, folder)
         for step in steps
-        for name, folder in step.anchors.items()
+        for name, folder in {**step.anchors, "project": config.project}.items()
         if step.kind == "qualify" and name != "results"
     )
     summary = Step(
@@ -218,7 +218,13 @@ class ModelSteps:
             name=row,
             spec=specs.DiagnoseSpec(self.model.spec, runner, self.model.outputs),
             folder=self._folder("diagnoses", artifact, backend),
-            code=("steps.diagnose", "diagnose.mlx_worker", "tasks", *backend.runtime.code),
+            code=(
+                "steps.diagnose",
+                "diagnose.mlx_worker",
+                "tasks",
+                *backend.runtime.modules,
+                *artifact.weight_loaders,
+            ),
             packages=SOURCE_PACKAGES + TRACING_PACKAGES.get(artifact.format, ()),
             inputs=self.source
             | self._port(artifact, backend)
@@ -230,7 +236,9 @@ class ModelSteps:
         name = self.model.name
         rows, inputs = {}, dict(self.source)
         cases = specs.Cases(self.model.cases) if self.model.cases else None
+        code = ["steps.benchmark", "timing.worker", "timing.end_to_end", "timing.profiler", "tasks"]
         for artifact, backend in self.rows:
+            code += [*backend.runtime.modules, *artifact.weight_loaders]
             row = f"{artifact.name}/{backend.name}"
             rows[row] = self._runner(artifact, backend)
             inputs[f"run/{row}"] = Need(f"qualify/{name}/{row}", "origin")
@@ -240,7 +248,7 @@ class ModelSteps:
             name=name,
             spec=specs.BenchmarkSpec(options, rows, self.model.spec, cases),
             folder=f"{name}/timings/{{host}}",
-            code=("steps.benchmark", "timing.worker", "timing.profiler", "tasks"),
+            code=tuple(dict.fromkeys(code)),
             inputs=inputs,
             anchors=self.anchors,
             per_host=True,

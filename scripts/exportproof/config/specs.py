@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from exportproof.cache import interpreters, searches
 from exportproof.cache.digests import Digests, files_under
 from exportproof.errors import ExportproofError
 from exportproof.records import files
@@ -33,6 +34,10 @@ class Code(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.file.name}:{self.name}"
+
+    def fingerprint(self, digests: Digests) -> object:
+        """With the file's name, from which code can work out what else to read."""
+        return [str(self), *map(digests.path, (self.file, *self.depends_on))]
 
 
 class HubRepo(Struct, frozen=True):
@@ -58,6 +63,8 @@ class Cases(Struct, frozen=True):
     def fingerprint(self, digests: Digests) -> object:
         from exportproof.cases.reading import read_cases
 
+        for table in [self.path] if self.path.is_file() else self.path.glob("*"):
+            digests.note(table)
         cases = read_cases(self.path)
         if self.first_only:
             return [cases[0].text, cases[0].fields, [digests.file(f) for f in cases[0].files]]
@@ -70,8 +77,7 @@ class Interpreter(Struct, frozen=True):
     path: Path
 
     def fingerprint(self, digests: Digests) -> object:
-        installed = self.path.parent.parent.glob("lib*/python*/*-packages/*.dist-info")
-        return [self.path.exists(), *sorted({package.name for package in installed})]
+        return interpreters.fingerprint(self.path, digests)
 
 
 class OtherHosts(Struct, frozen=True):
@@ -98,12 +104,13 @@ class OtherHosts(Struct, frozen=True):
     def edited(self, row: str, run: Provenance, digests: Digests) -> list[str]:
         """The user's files that a run read, and that have changed since."""
         folders = {name: folder for of, name, folder in self.anchors if of == row}
-        read = ((*label.partition("/")[::2], digest) for label, digest in run.watched.items())
-        return [
-            file
-            for anchor, file, digest in read
-            if anchor in folders and digests.path(folders[anchor] / file) != digest
-        ]
+        edited = []
+        for search in run.dependencies():
+            anchor, _, file = search.place.partition("/")
+            if anchor in folders and file:
+                now = searches.again(search, folders[anchor] / file, digests)
+                edited += [file] if now != search.found else []
+        return list(dict.fromkeys(edited))
 
 
 class ModelSpec(Struct, frozen=True):

@@ -6,6 +6,16 @@ FILE = "step.json"
 
 
 @dataclass(frozen=True)
+class Search:
+    """Something that the user's code asked of the file system, and the answer that it got."""
+
+    kind: str  # see cache/searches.py
+    place: str
+    what: str  # such as a pattern, or the names of modules
+    found: str | None  # None: nothing
+
+
+@dataclass(frozen=True)
 class Provenance:
     step: str
     key: str
@@ -19,3 +29,9 @@ class Provenance:
     retry: bool = False  # try it again on the next run
     facets: dict[str, str] = field(default_factory=dict)  # narrower things to be keyed by
     watched: dict[str, str | None] = field(default_factory=dict)  # what the user's code read
+    searched: tuple[Search, ...] = ()  # and what it looked for
+
+    def dependencies(self) -> list[Search]:
+        """Both of those. A file that was read is a search of the kind "content"."""
+        read = (Search("content", name, "", digest) for name, digest in self.watched.items())
+        return [*read, *self.searched]

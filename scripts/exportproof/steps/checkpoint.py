@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from exportproof import registry
-from exportproof.cache import watch
+from exportproof.cache import authors, watch
 from exportproof.cache.digests import Digests, digest_of, files_under
 from exportproof.config.specs import CheckpointSpec, Code
 from exportproof.errors import ExportproofError
@@ -24,7 +24,8 @@ def run(spec: CheckpointSpec, job: Job) -> None:
         name = str(spec.builder)
         _save_weights(spec.builder, folder)
         # Equal weights are not enough: an edit to forward() changes no weight.
-        read = watch.seen_files(job.results) | {spec.builder.file, *spec.builder.depends_on}
+        read = {path for path in map(Path, watch.seen().files) if _is_source(path, job)}
+        read |= {spec.builder.file, *spec.builder.depends_on}
         code = dict(sorted(_digest(path, spec.builder) for path in read))
     elif spec.gguf:
         name = spec.gguf.name
@@ -58,6 +59,11 @@ def _save_weights(builder: Code, folder: Path) -> None:
 
     tensors = tensors_of(build(builder))
     save_file({name: t.cpu().contiguous().clone() for name, t in tensors.items()}, folder / WEIGHTS)
+
+
+def _is_source(path: Path, job: Job) -> bool:
+    """Not what differs from one host to the next, as the checkpoint must not."""
+    return path.is_file() and not (authors.is_installed(path) or path.is_relative_to(job.results))
 
 
 def _digest(path: Path, builder: Code) -> tuple[str, str]:

@@ -9,15 +9,12 @@ import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from exportproof import registry
 from exportproof.cache import watch
-from exportproof.cases.reading import read_cases
+from exportproof.cache.sightings import Seen
 from exportproof.config.plan import Step
-from exportproof.config.specs import Cases
-from exportproof.errors import ExportproofError, describe
-from exportproof.processes import ending, expire_after, wait
+from exportproof.errors import FULL_DISK, FULL_DISK_STATUS, ExportproofError, describe, is_full_disk
+from exportproof.processes import ending, expire_after, leave, wait
 from exportproof.records import files
 from exportproof.steps.job import Job
 
@@ -27,8 +24,7 @@ class Outcome:
     error: str | None = None
     retry: bool = False
     facets: dict[str, str] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)  # as watched
-    packages: list[str] = field(default_factory=list)
+    seen: Seen = field(default_factory=Seen)
     digests: dict[str, str] = field(default_factory=dict)  # that the step has taken itself
 
 
@@ -49,11 +45,13 @@ def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
                 expire_after(timeout)
             files.write(reply, _run(step, job))
             status = 0
+        except BaseException as error:
+            status = FULL_DISK_STATUS if is_full_disk(error) else 1
         finally:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(status)
+            leave(status)
     ended = wait(pid, timeout)
+    if ended == FULL_DISK_STATUS:
+        return Outcome(FULL_DISK, retry=True)
     try:
         if ended == 0:
             return files.read(reply, Outcome)
@@ -66,8 +64,8 @@ def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
 
 def _run(step: Step, job: Job) -> Outcome:
     watch.forget()
-    if {"source", "task"} & set(step.anchors):
-        watch.start()
+    watch.start()
+    watch.patch_readers()
     try:
         registry.module(f"steps.{step.kind}").run(step.spec, job)
     except (Exception, SystemExit) as error:
@@ -77,18 +75,7 @@ def _run(step: Step, job: Job) -> Outcome:
             describe(error) if known else f"The {step.kind} step broke: {describe(error)}",
             retry=True,
         )
-    seen = sorted(map(str, watch.seen_files(job.results) - _named_in(step.spec)))
-    return Outcome(None, job.retry, job.facets, seen, sorted(watch.seen_packages()), job.digests)
-
-
-def _named_in(spec: object) -> set[Path]:
-    """The files that the key already covers, and more exactly: an export uses only one case."""
-    if isinstance(spec, Cases):
-        cases = read_cases(spec.path)
-        return {path.resolve() for path in (spec.path, *(f for case in cases for f in case.files))}
-    if isinstance(spec, msgspec.Struct):
-        return {path for part in msgspec.structs.astuple(spec) for path in _named_in(part)}
-    return set()
+    return Outcome(None, job.retry, job.facets, watch.seen(), job.digests)
 
 
 def _redirect(log: Path) -> None:

@@ -17,7 +17,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from exportproof.backends.environment import HUGE_PAGES, THREAD_VARIABLES
@@ -27,7 +27,7 @@ from exportproof.locations import LAUNCHER
 DONE = b"done"
 
 
-def start(plan_file: Path, modules: Iterable[str]) -> Path | None:
+def start(plan_file: Path, modules: Iterable[str], variables: Mapping[str, str]) -> Path | None:
     """Start the server, which imports `modules` at once and ends with this process.
 
     Returns the path of its socket.
@@ -46,7 +46,7 @@ def start(plan_file: Path, modules: Iterable[str]) -> Path | None:
             [sys.executable, LAUNCHER, __name__, plan_file, str(listener.fileno()), *modules],
             stdin=subprocess.PIPE,  # closed by the kernel if we are killed, which ends the server
             pass_fds=[listener.fileno()],
-            env=HUGE_PAGES | os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+            env=HUGE_PAGES | os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | dict(variables),
         )
     atexit.register(server.kill)
     return folder / "socket"
@@ -69,7 +69,8 @@ def _serve(plan_file: Path, listener: socket.socket) -> None:
             step_id, log = json.loads(request.readline())
             plan = Plan.loads(plan_file.read_bytes())
             step = next(step for step in plan.steps if step.id == step_id)
-            _preload(step.preload, Path(log))
+            with contextlib.suppress(OSError):  # such as a full disk, which the job will meet too
+                _preload(step.preload, Path(log))
             if os.fork() == 0:
                 listener.close()
                 _update(plan, step, Path(log), connection)
@@ -81,12 +82,13 @@ def _serve(plan_file: Path, listener: socket.socket) -> None:
 def _preload(modules: Iterable[str], log: Path) -> None:
     from exportproof.cache import watch
 
-    watch.patch_readers()  # before a library can take a reference to an unpatched one
-    gc.disable()
+    watch.start()
+    watch.patch_readers()
     # Their logging handlers keep the stream that they find, so it is the descriptor that moves.
     terminal = os.dup(2)
     with log.open("ab") as file:
         os.dup2(file.fileno(), 2)
+    gc.disable()
     try:
         for name in modules:
             with contextlib.suppress(Exception):  # the step will meet this itself, and report it
@@ -94,6 +96,7 @@ def _preload(modules: Iterable[str], log: Path) -> None:
     finally:
         os.dup2(terminal, 2)
         os.close(terminal)
+    watch.adopt_loaded()
     gc.freeze()
     gc.enable()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from exportproof.backends.launching import Launcher
 from exportproof.cache import watch
+from exportproof.cache.sightings import Seen
 from exportproof.config.specs import QualifySpec
 from exportproof.errors import ExportproofError, UnavailableError, describe
 from exportproof.records import files
@@ -18,8 +19,7 @@ from exportproof.timing.host import describe_host
 class _Answer:
     calls: tuple[Call, ...]
     placement: Placement
-    files: list[str]
-    packages: list[str]
+    seen: Seen
 
 
 def run(spec: QualifySpec, job: Job) -> None:
@@ -30,14 +30,13 @@ def run(spec: QualifySpec, job: Job) -> None:
         for s, purpose in _schedule(row.fixture, spec.runner.backend.runtime)
     ]
     (job.out / "outputs").mkdir()
-    request = {"calls": calls, "outputs": job.out / "outputs", "results": job.results}
+    request = {"calls": calls, "outputs": job.out / "outputs"}
     try:
         answer = row.call("backends.worker", request, _Answer, job.timeout)
     except UnavailableError as reason:
         record = Run(unavailable=str(reason))
     else:
-        watch.files.update(map(Path, answer.files))
-        watch.packages.update(answer.packages)
+        watch.include(answer.seen)
         record = Run(
             execution="emulated" if answer.placement.evidence == "emulated" else "native",
             placement=answer.placement,

@@ -1,19 +1,23 @@
 """Bring one step up to date: find its result in the store, or compute and commit it."""
 
+import dataclasses
 import json
 import shutil
 import sys
 import time
 from pathlib import Path
 
+from exportproof.cache.dependencies import Dependencies
 from exportproof.cache.digests import digest_of, files_under, hash_file
 from exportproof.cache.keys import Key, Keys, result_digest
 from exportproof.cache.store import Receipt, Store
-from exportproof.cache.versions import version
+from exportproof.cache.versions import are_installed, version
 from exportproof.config.plan import Plan, Step
-from exportproof.errors import ExportproofError
+from exportproof.disks import FullDiskError, is_full
+from exportproof.errors import FULL_DISK, NO_MEMORY, ExportproofError
 from exportproof.privacy import clean_records, without_secrets
 from exportproof.records.provenance import Provenance
+from exportproof.steps.disturbances import beyond_key, changed_files
 from exportproof.steps.isolation import Outcome, compute
 from exportproof.steps.job import Job
 from exportproof.timing.identity import identity
@@ -30,28 +34,38 @@ class Runner:
     def __init__(self, plan: Plan, log: Path):
         self.plan, self.log = plan, log
         self.store = Store(plan.results)
-        self.keys = Keys(self.store.digests)
 
     def update(self, step: Step) -> Provenance:
-        inputs, key = self._key(step)
-        # The first lock keeps out a job that a killed run left behind; the second, a twin.
-        with self.store.lock(digest_of(step.id)), self.store.lock(key.hash):
-            done = self._stored(step, key) or self._compute(step, key, inputs)
-            folder = step.folder_for(_provenances(inputs), identity().id)
-            self.store.show(step.id, Receipt(folder, done))
+        """A step whose files changed under it has a result of nothing certain, and runs again."""
+        # This lock keeps out a job that a killed run left behind; that on the key, a twin.
+        with self.store.lock(digest_of(step.id)):
+            done = self._attempt(step, is_last=False) or self._attempt(step, is_last=True)
+        assert done is not None
         return done
 
     def must_compute(self, step: Step) -> bool:
         inputs, key = self._key(step)
         return self._stored(step, key) is None and _without_work(step, inputs) is None
 
+    def _attempt(self, step: Step, is_last: bool) -> Provenance | None:
+        with self.store.digests.stamping() as stamps:
+            inputs, key = self._key(step)
+        with self.store.lock(key.hash):
+            done = self._stored(step, key) or self._compute(step, key, inputs, stamps, is_last)
+            if done:
+                folder = step.folder_for(_provenances(inputs), identity().id)
+                self.store.show(step.id, Receipt(folder, done))
+        return done
+
     def _key(self, step: Step) -> tuple[dict[str, Receipt], Key]:
         inputs = {role: self._receipt(need.step) for role, need in step.inputs.items()}
-        return inputs, self.keys.of(step, _provenances(inputs), identity().id)
+        return inputs, Keys(self.store.digests).of(step, _provenances(inputs), identity().id)
 
     def _stored(self, step: Step, key: Key) -> Provenance | None:
         done = None if step.kind in self.plan.forced else self.store.find(key.hash)
-        return done if done and not done.retry and self.keys.still_holds(done, step) else None
+        if done is None or done.retry or not are_installed(done.packages):
+            return None
+        return done if Dependencies(self.plan, self.store.digests).hold(done, step) else None
 
     def _receipt(self, step_id: str) -> Receipt:
         receipt = self.store.receipt(step_id)
@@ -59,7 +73,15 @@ class Runner:
             raise ExportproofError(f"The step {step_id} has not run. Run the workflow again.")
         return receipt
 
-    def _compute(self, step: Step, key: Key, inputs: dict[str, Receipt]) -> Provenance:
+    def _compute(
+        self,
+        step: Step,
+        key: Key,
+        inputs: dict[str, Receipt],
+        stamps: dict[str, str],
+        is_last: bool,
+    ) -> Provenance | None:
+        """None if it must be tried again. `stamps` are those of the files in the key."""
         job = Job(
             self.store.scratch(key.hash),
             inputs,
@@ -68,11 +90,32 @@ class Runner:
             self.plan.timeout,
         )
         outcome = _without_work(step, inputs) or self._work(step, job)
+        private = (self.plan.results, self.plan.project)
+        messages = " ".join([outcome.error] if outcome.error else clean_records(job.out, *private))
+        if FULL_DISK in messages or (outcome.error and is_full(job.out)):
+            shutil.rmtree(job.out, ignore_errors=True)
+            raise FullDiskError(self.plan.results)
+        seen = beyond_key(outcome.seen, job)
+        watched, searched = Dependencies(self.plan, self.store.digests).record(seen, step)
+        changed = changed_files(seen, stamps)
+        if not changed and self._key(step)[1] != key:
+            changed = ["a file that the config names"]
+        if not is_last and (unsteady := [*changed, *seen.rewritten, *seen.created]):
+            print(f"{_title(step)}: again, as {Path(unsteady[0]).name} changed", file=sys.stderr)
+            shutil.rmtree(job.out, ignore_errors=True)
+            return None
+        if changed:
+            outcome = Outcome(
+                f"{Path(changed[0]).name} changed while the {step.kind} step ran, twice over. "
+                "Run the workflow again when nothing writes to it.",
+                retry=True,
+            )
+        elif seen.rewritten or NO_MEMORY in messages:
+            outcome = dataclasses.replace(outcome, retry=True)
         if outcome.error:
+            watched, searched = {}, ()
             shutil.rmtree(job.out, ignore_errors=True)
             job.out.mkdir()
-        private = (self.plan.results, self.plan.project)
-        clean_records(job.out, *private)
         files = {
             name: outcome.digests.get(name) or hash_file(job.out / name)
             for name in files_under(job.out)
@@ -84,19 +127,20 @@ class Runner:
             digest=result_digest(files, error),
             files=files,
             inputs=key.inputs,
-            packages=key.packages | {name: version(name) for name in outcome.packages},
+            packages=key.packages | {name: version(name) for name in seen.packages},
             settings=key.settings,
             host=key.host,
             error=error,
             retry=outcome.retry,
             facets=outcome.facets,
-            watched=self.keys.watched(map(Path, outcome.files), step),
+            watched=watched,
+            searched=searched,
         )
         self.store.commit(job.out, provenance)
         return provenance
 
     def _work(self, step: Step, job: Job) -> Outcome:
-        title = f"{step.kind:<10} {step.name.replace('/', ' / ')}"
+        title = _title(step)
         if step.kind not in QUICK:
             print(f"{title} …", file=sys.stderr)
         timeout: float | None = self.plan.timeout
@@ -106,6 +150,8 @@ class Runner:
             timeout = max(self.plan.timeout, 600)
         started = time.monotonic()
         outcome = compute(step, job, self.log, timeout)
+        if FULL_DISK in (outcome.error or ""):
+            return outcome
         seconds = round(time.monotonic() - started, 3)
         with (self.plan.results / "steps.jsonl").open("ab", buffering=0) as steps:
             steps.write(
@@ -119,6 +165,10 @@ class Runner:
         elif step.kind != "summary":
             print(f"{title}: {outcome.facets.get('verdict', f'{seconds:.1f} s')}", file=sys.stderr)
         return outcome
+
+
+def _title(step: Step) -> str:
+    return f"{step.kind:<10} {step.name.replace('/', ' / ')}"
 
 
 def _provenances(inputs: dict[str, Receipt]) -> dict[str, Provenance]:
