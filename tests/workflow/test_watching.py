@@ -315,3 +315,63 @@ def test_a_module_that_the_preloader_had_loaded_already_is_watched(project):
     assert outcome.computed == [("checkpoint", "net")]
     record = json.loads((project.results / "net/checkpoint/step.json").read_text())
     assert list(record["watched"]) == ["project/path/sitecustomize.py", "source/net.py"]
+
+
+REMOTE_CODE = """
+import torch, transformers
+import remote_library
+
+class Config(transformers.PretrainedConfig):
+    model_type = "gain"
+
+class Model(transformers.PreTrainedModel):
+    config_class = Config
+    def __init__(self, config):
+        super().__init__(config)
+        self.g = torch.nn.Parameter(torch.ones(1))
+        self.post_init()
+    def forward(self, input):
+        return input * remote_library.GAIN
+"""
+OWN_TASK = """
+import os, numpy as np
+from exportproof.tasks import Encoded, Task
+
+class Own(Task):
+    def encode(self, case, length):
+        gain = 3 if os.path.exists(os.path.dirname(__file__) + "/triple") else 1
+        return Encoded({"input": np.load(case.tensors)["input"] * gain})
+"""
+
+
+def test_a_checkpoints_remote_code_and_an_own_task_are_watched(tmp_path, monkeypatch):
+    project = enter(tmp_path, monkeypatch)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    classes = {"AutoConfig": "code.Config", "AutoModel": "code.Model"}
+    project.write("remote/config.json", json.dumps({"model_type": "gain", "auto_map": classes}))
+    project.write("remote/code.py", REMOTE_CODE)
+    tensors(project.folder / "remote", 1)
+    (project.folder / "remote/g.safetensors").rename(project.folder / "remote/model.safetensors")
+    project.write("task/own.py", OWN_TASK)
+    module("shared/path/remote_library.py")(tmp_path, 1)
+    gains.configure(project, {"port": "return 1"})
+    config = json.loads(project.config.read_text())
+    config["models"]["net"] |= {
+        "source": "./remote",
+        "trust_remote_code": True,
+        "task": "task/own.py:Own",
+    }
+    project.config.write_text(json.dumps(config))
+
+    def fixtures_are_stale():
+        return "fixture/net/port" in gains.stale(project)
+
+    assert project.snakemake("fixtures").names("fixture") == {"net/port"}
+    shutil.rmtree(tmp_path / "hub")
+    assert not fixtures_are_stale()
+    triple = project.write("task/triple", "")
+    assert fixtures_are_stale()
+    triple.unlink()
+    assert not fixtures_are_stale()
+    module("shared/path/remote_library.py")(tmp_path, 2)
+    assert fixtures_are_stale()

@@ -68,14 +68,16 @@ class Digests:
         finally:
             self._stamps = None
 
-    def note(self, path: Path) -> None:
-        """Of a file that is about to be read."""
-        if self._stamps is not None and not path.is_dir():
-            self._stamps.setdefault(str(path), stamp_of(path))
+    def note(self, paths: Iterable[Path]) -> None:
+        """Stamp files that are about to be read."""
+        if self._stamps is not None:
+            for path in paths:
+                if not path.is_dir():
+                    self._stamps.setdefault(str(path), stamp_of(path))
 
     def file(self, path: Path) -> str | None:
         """The digest of a file, or None when there is none that can be read."""
-        self.note(path)
+        self.note([path])
         try:
             status = path.stat()
             if time.time_ns() - status.st_ctime_ns < SETTLED_NS:

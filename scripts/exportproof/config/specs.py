@@ -24,6 +24,8 @@ from exportproof.records.timings import BenchmarkOptions
 from exportproof.records.verdicts import Gates
 from exportproof.sources.selection import needed_files
 
+CASE_TEXTS = (".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson", ".txt", ".text")
+
 
 class Code(Struct, frozen=True):
     """`file.py:name`. What the file imports and reads is watched as it runs."""
@@ -63,8 +65,10 @@ class Cases(Struct, frozen=True):
     def fingerprint(self, digests: Digests) -> object:
         from exportproof.cases.reading import read_cases
 
-        for table in [self.path] if self.path.is_file() else self.path.glob("*"):
-            digests.note(table)
+        # What is read here and not hashed. Other files in the folder, such as a log, may change.
+        digests.note([self.path])
+        digests.note(path for path in self.path.glob("*") if path.suffix.lower() in CASE_TEXTS)
+        digests.note(self.path.glob("*/*.txt"))
         cases = read_cases(self.path)
         if self.first_only:
             return [cases[0].text, cases[0].fields, [digests.file(f) for f in cases[0].files]]
