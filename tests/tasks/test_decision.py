@@ -243,6 +243,7 @@ def test_a_dynamic_artifact_has_three_workloads_and_is_probed(defaults):
     assert shapes["short-set"][1] < shapes["long-set"][1] == 160
     samples = samples_of(project, "laya/onnx-dynamic/onnxruntime")
     assert samples["uneven questions"]["kind"] == "probe"
+    assert any(name.startswith("tokens=") for name in samples)
 
 
 def test_snakemake_passes_a_sound_port_and_fails_a_damaged_one(project, checkpoint, defaults):

@@ -30,6 +30,10 @@ PURPOSES = {
     "repeat": " when it is run again after the others",
     "unoptimised": " with the optimiser off",
 }
+ONLY_PROBES = (
+    "The cases pass, and a probe fails. If no caller would send its input, pin that input or tie "
+    "its axes under `probes`."
+)
 FROZEN = (
     "The port gave the same values twice, where the source draws noise: its noise was dropped, or "
     "became a constant."
@@ -104,6 +108,8 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
     if mislabelled := _mislabelled(artifact, judge.gates):
         (reasons if decider else warnings).insert(0, mislabelled)
     warnings += fixture.reading.doubts if decider else ()
+    notes = [note for result in cases for note in result.notes]
+    notes += [ONLY_PROBES] if decider and decider.kind == "probe" else []
     verdict: Verdict = "fail" if reasons else "pass" if checked else "unchecked"
     probes = _steady(result for result in results if result.kind in ("probe", "workload"))
     parity = dataclasses.replace(
@@ -114,7 +120,7 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
         metrics=_finite(metrics),
         samples=tuple(map(_storable, results)),
         skipped=fixture.skipped,
-        notes=_shortened(note for result in cases for note in result.notes),
+        notes=_shortened(notes),
         max_probe_error=_worst(verdict, judge.gates, probes).max_abs_error,
         decided_by=decider,
         in_doubt=verdict == "fail",

@@ -30,7 +30,10 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Pair:
-    """The reference's and the port's outputs for one case: finite, and of equal shapes."""
+    """The reference's and the port's outputs for one case: of equal shapes, and with no NaN.
+
+    They can be empty, or hold an infinity that both have.
+    """
 
     inputs: Arrays
     reference: Arrays
