@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from exportproof.cache.store import Store
-from exportproof.cache.survey import stale_steps
 from exportproof.config.loading import load_plan, read_config
+from exportproof.housekeeping.preparing import prepare
 from exportproof.steps.runner import Runner
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -121,7 +121,7 @@ class Project:
         import torch  # noqa: F401
 
         plan = self.plan()
-        stale = stale_steps(plan, Store(plan.results))
+        stale = prepare(plan, Store(plan.results))
         log = self.folder / "steps.log"
         log.write_text("")
         with contextlib.chdir(self.folder):

@@ -40,3 +40,9 @@ def test_a_missing_config_is_one_line(capsys, tmp_path):
     assert capsys.readouterr().err.endswith(
         "nowhere.yaml: cannot be read: No such file or directory.\n"
     )
+
+
+def test_a_config_given_with_snakemakes_flag_is_checked_first_too(tmp_path, capsys):
+    (tmp_path / "loop.yaml").write_text("models: &a {m: *a}")
+    assert main(["run", "--configfile", str(tmp_path / "loop.yaml"), "-d", str(tmp_path)]) == 2
+    assert "loop.yaml" in capsys.readouterr().err

@@ -4,9 +4,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from exportproof.cache.store import Store
-from exportproof.housekeeping.preparing import prepare
-
 SHIPPED = "net/artifacts/onnx"
 
 
@@ -27,13 +24,6 @@ def write_graph(project, name="ports/net.onnx", scale=1.0):
 def configure(project, model="net", backends=("onnxruntime",), **artifacts):
     artifacts = artifacts or {"onnx": {"path": "ports/net.onnx"}}
     project.configure({model: {"artifacts": artifacts}}, backends=list(backends))
-
-
-def run(project):
-    """As the Snakefile goes about it."""
-    plan = project.plan()
-    prepare(plan, Store(plan.results))
-    return project.compute()
 
 
 def visible(project):

@@ -7,7 +7,7 @@ import subprocess
 import onnx
 
 from tests.housekeeping import ready
-from tests.housekeeping.ready import SHIPPED, run
+from tests.housekeeping.ready import SHIPPED
 from tests.report.examples import exportproof
 
 
@@ -21,10 +21,10 @@ def test_it_loads_as_shipped_restored_and_brought_back(done):
     assert weight(folder) == 1
     assert (folder / "model.onnx").stat().st_nlink == 2  # only what must be is a copy
     shutil.rmtree(folder)
-    assert (run(done).computed, weight(folder)) == ([], 1)
+    assert (done.compute().computed, weight(folder)) == ([], 1)
     for model in ("new", "net"):
         ready.configure(done, model=model)
-        run(done)
+        done.compute()
     assert weight(folder) == 1
 
 
@@ -32,13 +32,13 @@ def test_a_link_as_earlier_releases_made_it_is_undone(done):
     data = done.results / SHIPPED / "net.data"
     data.unlink()
     os.link(next(done.results.glob(".store/entries/*/net.data")), data)
-    assert (run(done).computed, weight(data.parent)) == ([], 1)
+    assert (done.compute().computed, weight(data.parent)) == ([], 1)
 
 
 def test_it_loads_after_a_merge_and_from_a_bundle_with_its_twin(done, tmp_path, capsys):
     graph = {"path": "ports/net.onnx"}
     ready.configure(done, onnx=graph, twin=graph)
-    run(done)
+    done.compute()
     bundle, merged = tmp_path / "b.tar.gz", tmp_path / "merged"
     exportproof(capsys, "bundle", done.results, "--weights", "-o", bundle)
     exportproof(capsys, "merge", done.results, bundle, "-o", merged)

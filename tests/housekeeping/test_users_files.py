@@ -14,7 +14,7 @@ from exportproof.evidence.verifying import verify
 from exportproof.housekeeping import layout
 from tests.evidence.test_format_1 import FROZEN
 from tests.housekeeping import ready
-from tests.housekeeping.ready import SHIPPED, run
+from tests.housekeeping.ready import SHIPPED
 from tests.report.examples import exportproof
 from tests.report.fixtures import finished, moved  # noqa: F401
 
@@ -32,13 +32,13 @@ def test_files_beside_ours_outlive_a_new_export_an_error_a_removal_and_clean(don
     mine = put(done, *beside, "tables/mine.csv", "figures/net/mine.png", "history/2024.json")
     link = done.results / SHIPPED / "link"
     link.symlink_to(done.folder / "ports")
-    assert run(done).computed == []
+    assert done.compute().computed == []
     ready.write_graph(done, scale=2.0)
-    assert run(done).names("export") == {"net/onnx"}
+    assert done.compute().names("export") == {"net/onnx"}
     done.write("ports/net.onnx", "broken")
-    assert run(done).verdicts == {"net/onnx/onnxruntime": "error"}
+    assert done.compute().verdicts == {"net/onnx/onnxruntime": "error"}
     ready.configure(done, model="other", onnx=ready.write_graph(done))
-    assert run(done).status == exportproof(capsys, "clean", done.results)[0] == 0
+    assert done.compute().status == exportproof(capsys, "clean", done.results)[0] == 0
     assert are_intact(mine)
     assert (link / "net.data").exists()
     assert not list(done.results.glob("set-aside*"))
@@ -50,7 +50,7 @@ def test_a_file_beside_the_shipped_one_can_be_an_artifact(done):
     outcome = done.snakemake()
     assert (outcome.status, outcome.names("export")) == (0, {"net/onnx", "net/quant"})
     assert (done.folder / quant["path"]).exists()
-    assert run(done).computed == []
+    assert done.compute().computed == []
 
 
 def test_a_results_folder_of_the_users_is_refused_by_name_and_then_shared(project):
@@ -61,7 +61,7 @@ def test_a_results_folder_of_the_users_is_refused_by_name_and_then_shared(projec
     others = put(project, "provenance.json", "net/checkpoint/epoch9.pt", "logs/train.log")
     for _ in range(2):
         with pytest.raises(ExportproofError) as refusal:
-            run(project)
+            project.compute()
     named = {line.partition(": ")[0] for line in str(refusal.value).splitlines()[:-1]}
     assert named == set(map(str, in_the_way))
     command = project.command()
@@ -69,7 +69,7 @@ def test_a_results_folder_of_the_users_is_refused_by_name_and_then_shared(projec
     assert are_intact(in_the_way)
     for path in in_the_way:
         path.unlink()
-    assert run(project).status == 0
+    assert project.compute().status == 0
     assert are_intact(others)
 
 
@@ -82,7 +82,7 @@ def test_other_bytes_under_our_name_are_set_aside_and_ours_restored(done, capfd,
         if not in_place:
             path.unlink()
         path.write_text(f"mine {number}")
-        assert run(done).status == 0
+        assert done.compute().status == 0
         assert f"kept as {done.results}/set-aside-{number}/{name}" in capfd.readouterr().err
     assert path.read_bytes() == sound
     kept = [(done.results / f"set-aside-{number}" / name).read_text() for number in (1, 2)]
@@ -92,7 +92,7 @@ def test_other_bytes_under_our_name_are_set_aside_and_ours_restored(done, capfd,
 @pytest.mark.parametrize("name", ["step.json", f"{SHIPPED}/step.json", "manifest.json"])
 def test_a_lost_record_does_not_make_our_files_the_users(done, name):
     (done.results / name).unlink()
-    assert run(done).computed == []
+    assert done.compute().computed == []
     assert verify(done.results).problems == []
     assert not list(done.results.glob("set-aside*"))
 
@@ -100,18 +100,18 @@ def test_a_lost_record_does_not_make_our_files_the_users(done, name):
 def test_a_listed_file_that_was_saved_over_ours_is_not_swapped_for_ours(done):
     shipped = done.results / SHIPPED / "model.onnx"
     ready.configure(done, onnx={"path": "ports/net.onnx"}, mine={"path": str(shipped)})
-    assert run(done).status == 0
+    assert done.compute().status == 0
     shipped.unlink()
     shipped.write_text("mine")
     with pytest.raises(ExportproofError, match=r"model\.onnx: the config names it"):
-        run(done)
+        done.compute()
     assert shipped.read_text() == "mine"
 
 
 def test_a_file_that_would_be_loaded_with_the_checkpoint_is_refused(moved):  # noqa: F811
     mine = put(moved, "net/checkpoint/files/config.json", "net/checkpoint/epoch9.pt")
     with pytest.raises(ExportproofError, match=r"files/config\.json: .* loaded with") as refusal:
-        run(moved)
+        moved.compute()
     assert "epoch9" not in str(refusal.value)
     assert are_intact(mine)
 
@@ -130,7 +130,7 @@ def test_the_logs_are_where_the_rules_put_them(done):
 def test_results_that_were_copied_without_the_store_are_ours(done):
     for hidden in (".store", ".receipts"):
         shutil.rmtree(done.results / hidden)
-    assert run(done).status == 0
+    assert done.compute().status == 0
     assert not list(done.results.glob("set-aside*"))
 
 
@@ -138,7 +138,7 @@ def test_results_of_format_1_take_a_run_on_top(project):
     with opened(FROZEN) as results:
         shutil.copytree(results, project.results)
     ready.configure(project, model="asr", onnx=ready.write_graph(project))
-    assert run(project).status == 0
+    assert project.compute().status == 0
     assert verify(project.results).problems == []
     left = ready.visible(project)
     assert not {name for name in left if "sentiment" in name or name.startswith(("set-", "no-"))}

@@ -186,6 +186,7 @@ def test_every_default_artifact_passes_every_case_and_probe(defaults):
     for name in outcome.verdicts:
         assert outcome.row(name)["skipped"] == outcome.row(name)["warnings"] == []
         assert {*CASES, "reversed labels", "one label"} <= samples_of(project, name).keys()
+    assert "tokens=256" in samples_of(project, "labels/onnx-dynamic/onnxruntime")
 
 
 def test_snakemake_passes_a_sound_port_and_fails_a_damaged_one(project, checkpoint, defaults):

@@ -32,8 +32,8 @@ def run(arguments: argparse.Namespace) -> int:
     from exportproof.config.loading import read_config
 
     config, flags = split_config(arguments.passed_on)
-    if config is not None:
-        read_config(config)  # Snakemake reads it before we do, and its errors are not as clear
+    for file in filter(None, [config, *_config_files(flags)]):
+        read_config(file)  # Snakemake reads it before we do, and its errors are not as clear
     if arguments.directory.exists() and not arguments.directory.is_dir():
         raise ExportproofError(f"--directory {arguments.directory} is a file, and not a folder.")
     if is_full(arguments.directory):  # Snakemake writes there before it reads the Snakefile
@@ -52,6 +52,12 @@ def split_config(words: list[str]) -> tuple[Path | None, list[str]]:
         if first or (word.lower().endswith(CONFIG_SUFFIXES) and "=" not in word and not is_value):
             return Path(word), words[:index] + words[index + 1 :]
     return None, words
+
+
+def _config_files(flags: list[str]) -> list[Path]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", type=Path, nargs="*", default=[])
+    return list(parser.parse_known_args(flags)[0].configfile)
 
 
 def snakemake_command(config: Path | None, directory: Path, flags: list[str]) -> list[str]:

@@ -72,7 +72,10 @@ class Cases(Struct, frozen=True):
         cases = read_cases(self.path)
         if self.first_only:
             return [cases[0].text, cases[0].fields, [digests.file(f) for f in cases[0].files]]
-        return [[c.name, c.label, c.text, c.fields, [*map(digests.file, c.files)]] for c in cases]
+        return [
+            [c.name, c.label, c.text, c.fields, c.warnings, [*map(digests.file, c.files)]]
+            for c in cases
+        ]
 
 
 class Interpreter(Struct, frozen=True):

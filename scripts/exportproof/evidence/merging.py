@@ -88,7 +88,9 @@ def _rows(parts: Sequence[Part]) -> list[tuple[Part, RowRecords]]:
 def _why_other(stored: RowRecords, alike: RowRecords) -> str | None:
     theirs, ours = stored.steps["run"], alike.steps["run"]
     own_code = (
-        label for label in theirs.watched if label.startswith(("port/", "source/", "task/"))
+        label
+        for label in theirs.watched
+        if label.startswith(("port/", "source/", "task/", "project/"))
     )
     for label in own_code:
         if ours.watched.get(label, theirs.watched[label]) != theirs.watched[label]:

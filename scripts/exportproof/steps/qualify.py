@@ -37,11 +37,16 @@ def run(spec: QualifySpec, job: Job) -> None:
         record = Run(unavailable=str(reason))
     else:
         watch.include(answer.seen)
+        # One that the user has put beside the artifact is no part of it, and no key covers it.
+        shipped = job.inputs["artifact"].provenance.files if artifact else ()
+        has_tokenizer = any(name.startswith("tokenizer/") for name in shipped)
         record = Run(
             execution="emulated" if answer.placement.evidence == "emulated" else "native",
             placement=answer.placement,
             calls=answer.calls,
-            tokens=_own_tokens(artifact / "tokenizer", row.fixture) if artifact else {},
+            tokens=_own_tokens(artifact / "tokenizer", row.fixture)
+            if artifact and has_tokenizer
+            else {},
         )
     files.write(job.out / "run.json", record)
     files.write(job.out / "host.json", describe_host(job.project))

@@ -1,8 +1,10 @@
 """GLiFormer's classification head as a graph: positions come in, where it would search for them."""
 
 from typing import Any
+from unittest import mock
 
 import torch
+from gliformer.encoders.omni import LayoutEncoder
 from torch import Tensor, nn
 
 from exportproof.tasks.portable import MASKED, PortableOps
@@ -25,7 +27,11 @@ class LabelScoringPort(nn.Module):
         category_positions: Tensor,
     ) -> dict[str, Tensor]:
         head = self.heads["classification"]
-        with PortableOps():
+        # The library's own makes a Python number of the length, which would fix that axis.
+        length = mock.patch.object(
+            LayoutEncoder, "_text_length", lambda ids, _: ids.shape[1], create=True
+        )
+        with PortableOps(), length:
             tokens = self.token_rep_layer(input_ids=input_ids, attention_mask=attention_mask)
         parent, labels = (_at(tokens, where) for where in (parent_position, category_positions))
         fused = head.anchor_modeling.proj(torch.cat([parent.expand_as(labels), labels], -1))
