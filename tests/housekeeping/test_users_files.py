@@ -61,7 +61,7 @@ def test_a_results_folder_of_the_users_is_refused_by_name_and_then_shared(projec
     others = put(project, "provenance.json", "net/checkpoint/epoch9.pt", "logs/train.log")
     for _ in range(2):
         with pytest.raises(ExportproofError) as refusal:
-            project.compute()
+            project.update()
     named = {line.partition(": ")[0] for line in str(refusal.value).splitlines()[:-1]}
     assert named == set(map(str, in_the_way))
     command = project.command()

@@ -85,7 +85,7 @@ def _standing(old: Row | None, new: Row | None) -> Found:
     elif new and old is None:
         yield f"is new: {wording.verdict(new)}", new.required and new.verdict in ("fail", "error")
     elif old and new:
-        if wording.verdict(old) != wording.verdict(new):
+        if (old.verdict, old.execution == "emulated") != (new.verdict, new.execution == "emulated"):
             emulated_now = (old.execution, new.execution) == ("native", "emulated")
             worse = STANDING[new.verdict] < STANDING[old.verdict] or emulated_now
             why = f" ({new.reasons[0]})" if new.reasons else ""

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportproof.executors.mil.kernels import fp16_op, op
-from exportproof.executors.mil.values import widen
 
 
 def per_channel(values: Tensor, x: Tensor) -> Tensor:
@@ -25,12 +24,12 @@ def elu(x: Tensor, alpha: float) -> Tensor:
     return F.elu(x, alpha)
 
 
-@fp16_op
+@op  # on some Intel processors, torch's FP16 kernel is not FP32 rounded once
 def gelu(
     x: Tensor, mode: Literal["exact", "tanh_approximation", "sigmoid_approximation"] = "exact"
 ) -> Tensor:
     if mode == "sigmoid_approximation":
-        return x * (1.702 * widen(x)).sigmoid()
+        return x * (1.702 * x).sigmoid()
     return F.gelu(x, approximate="none" if mode == "exact" else "tanh")
 
 
