@@ -1,6 +1,7 @@
 """A user's project in a temporary folder, and two ways to run the workflow on it."""
 
 import contextlib
+import importlib
 import json
 import os
 import subprocess
@@ -17,6 +18,7 @@ from exportproof.housekeeping.preparing import prepare
 from exportproof.steps.runner import Runner
 
 ROOT = Path(__file__).resolve().parent.parent
+SLOW_IMPORTS = ("torch", "onnx", "jinja2", "matplotlib.figure", "matplotlib.backends.backend_pdf")
 
 
 @dataclass
@@ -118,9 +120,9 @@ class Project:
 
     def update(self, kinds=None):
         """Bring the steps of some kinds up to date in forks of this process. Returns their log."""
-        import torch  # noqa: F401
-
         plan = self.plan()
+        for name in (*SLOW_IMPORTS, *(name for step in plan.steps for name in step.preload)):
+            importlib.import_module(name)
         stale = prepare(plan, Store(plan.results))
         log = self.folder / "steps.log"
         log.write_text("")

@@ -50,7 +50,8 @@ def set_gates(project, **gates):
 
 def test_a_second_host_computes_only_its_own_rows_and_reports_both(hosts, both):
     outcome = hosts[2]
-    assert outcome.kinds == {"qualify", "parity", "summary"}
+    assert outcome.kinds == {"qualify", "parity", "diagnose", "summary"}
+    assert outcome.names("diagnose") == {"net/file/onnxruntime"}  # its bias makes it approximate
     assert rows(outcome.summary) == {
         (h, a): "pass" for h in ("one", "two") for a in ("file", "mine")
     }

@@ -140,8 +140,6 @@ def test_live_dropout_is_no_fault_where_the_source_has_it_too(project):
 
 @pytest.mark.parametrize(("name", "culprit"), [("fp16_mask", "block"), ("fp16_variance", "norm")])
 def test_an_fp16_fault_is_traced_to_its_module(project, name, culprit):
-    import coremltools  # noqa: F401  (loaded once, before the steps fork)
-
     full, half = run(
         project, name, {p: {"format": "coreml", "precision": p} for p in ("fp32", "fp16")}
     )

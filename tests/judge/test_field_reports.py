@@ -14,9 +14,6 @@ ARTIFACTS = [(name, key) for name, entry in field_reports.ENTRIES.items() for ke
 
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
-    import coremltools  # noqa: F401  (these are loaded once, before the steps fork)
-    import onnxscript  # noqa: F401
-
     project, models = Project(tmp_path_factory.mktemp("reports")), {}
     shutil.copy(field_reports.__file__, project.folder)
     for name, entry in field_reports.ENTRIES.items():

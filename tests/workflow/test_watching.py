@@ -104,9 +104,9 @@ def unless(statement, error):
 READ = "return float(open({}).read())"
 # By name: the body of gain(), and what gives that a value. `shared` is beside the project.
 WAYS = {
-    "pythonpath": (imports("on_path"), module("../../shared/path/on_path.py")),
+    "pythonpath": (imports("on_path"), module("../../common/path/on_path.py")),
     "sibling": (imports("a", "sys.path.append('../lib')"), module("../lib/a.py")),
-    "beyond": (imports("b", "sys.path.append('../../shared')"), module("../../shared/b.py")),
+    "beyond": (imports("b", "sys.path.append('../../common')"), module("../../common/b.py")),
     "by-file": (
         "import importlib.util as u\nspec = u.spec_from_file_location('c', 'deep/c.py')\n"
         "c = u.module_from_spec(spec)\nspec.loader.exec_module(c)\nreturn c.GAIN",
@@ -117,11 +117,11 @@ WAYS = {
         text("site-packages/d.py", "GAIN = {0} # {0:0{0}}"),
     ),
     "zip": (imports("zipped", "sys.path.append('lib.zip')"), zipped),
-    "shadowed": (imports("e"), later(module("e.py"), module("../../shared/path/e.py"))),
+    "shadowed": (imports("e"), later(module("e.py"), module("../../common/path/e.py"))),
     "optional": (unless("import extra", "ImportError"), later(module("extra.py"))),
     "optional-on-path": (
         unless("import more", "ImportError"),
-        later(module("../../shared/path/more.py")),
+        later(module("../../common/path/more.py")),
     ),
     "submodule": (
         unless("from pack import part", "ImportError"),
@@ -155,7 +155,7 @@ WAYS = {
     ),
     "link": (READ.format("'current/g'"), link),
     "resolved-link": (READ.format("Path('current/g').resolve()"), link),
-    "home-cache": (READ.format("Path.home() / '.cache/g'"), text("../../shared/home/.cache/g")),
+    "home-cache": (READ.format("Path.home() / '.cache/g'"), text("../../common/home/.cache/g")),
     "in-results": (READ.format("'../results/mine/g'"), text("../results/mine/g")),
     "keyword": (
         "from safetensors import safe_open\n"
@@ -189,8 +189,8 @@ with tempfile.TemporaryDirectory() as folder:
 
 
 def enter(folder, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(folder / "shared/path"))
-    monkeypatch.setenv("HOME", str(folder / "shared/home"))
+    monkeypatch.setenv("PYTHONPATH", str(folder / "common/path"))
+    monkeypatch.setenv("HOME", str(folder / "common/home"))
     return Project(folder / "project")
 
 
@@ -230,7 +230,7 @@ def test_the_same_port_in_another_place_or_on_another_path_is_run_again(tmp_path
     gains.configure(project, {"one": beside, "two": beside, "path": imports("lib")})
     project.write("one.gain", "1")
     project.write("two.gain", "2")
-    module("shared/path/lib.py")(tmp_path, 1)
+    module("common/path/lib.py")(tmp_path, 1)
     module("other/lib.py")(tmp_path, 2)
     assert gains.run(project)[1] == {"one": 1, "two": 2, "path": 1}
     assert gains.run(project)[0] == []
@@ -353,7 +353,7 @@ def test_a_checkpoints_remote_code_and_an_own_task_are_watched(tmp_path, monkeyp
     tensors(project.folder / "remote", 1)
     (project.folder / "remote/g.safetensors").rename(project.folder / "remote/model.safetensors")
     project.write("task/own.py", OWN_TASK)
-    module("shared/path/remote_library.py")(tmp_path, 1)
+    module("common/path/remote_library.py")(tmp_path, 1)
     gains.configure(project, {"port": "return 1"})
     config = json.loads(project.config.read_text())
     config["models"]["net"] |= {
@@ -373,5 +373,5 @@ def test_a_checkpoints_remote_code_and_an_own_task_are_watched(tmp_path, monkeyp
     assert fixtures_are_stale()
     triple.unlink()
     assert not fixtures_are_stale()
-    module("shared/path/remote_library.py")(tmp_path, 2)
+    module("common/path/remote_library.py")(tmp_path, 2)
     assert fixtures_are_stale()
