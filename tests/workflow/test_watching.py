@@ -102,7 +102,7 @@ def unless(statement, error):
 
 
 READ = "return float(open({}).read())"
-# By name: the body of gain(), and what gives that a value. `shared` is beside the project.
+# By name: the body of gain(), and what gives that a value. `common` is beside the project.
 WAYS = {
     "pythonpath": (imports("on_path"), module("../../common/path/on_path.py")),
     "sibling": (imports("a", "sys.path.append('../lib')"), module("../lib/a.py")),
@@ -208,7 +208,7 @@ def test_every_way_to_a_value_is_watched_and_nothing_else_makes_a_row_stale(tmp_
     assert gains.run(project)[0] == []
     for record in project.results.glob("net/**/step.json"):
         assert str(tmp_path) not in record.read_text()
-        assert "shared" not in record.read_text()
+        assert "common" not in record.read_text()
 
     project = Project(project.folder.rename(tmp_path / "moved"))
     for path in tmp_path.rglob("*"):
