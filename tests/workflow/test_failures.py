@@ -87,7 +87,7 @@ def test_nothing_passes_against_a_source_that_does_not_repeat_itself(project):
     tiny.write_project(project)
     project.write(
         "layers.py",
-        "calls = []\ndef activation(x):\n    calls.append(1)\n    return x.tanh() + 1e-3 * len(calls)\n",
+        "n = []\ndef activation(x):\n    n.append(1)\n    return x.tanh() + 1e-3 * len(n)\n",
     )
     artifacts = {"port": {"python": "port.py:load", "gates": {"atol": 1, "rtol": 1}}}
     project.configure({"net": {**tiny.SOURCE, "artifacts": artifacts}}, backends=["mlx"])
