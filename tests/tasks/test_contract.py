@@ -67,7 +67,8 @@ def test_built_in_cases_all_run_and_differ(trial):
     assert len(distinct) >= 3
     # A decision without questions is answered without the model.
     assert {s.name for s in trial.fixture.skipped if s.kind == "case"} <= {"no-questions"}
-    assert (trial.fixture.unstable, trial.fixture.warnings) == (None, ())
+    assert (trial.fixture.output_problems, trial.fixture.warnings) == ({}, ())
+    assert trial.fixture.output_warnings == {}
 
 
 def test_only_a_column_that_the_task_does_not_read_draws_a_warning(trial):
