@@ -3,6 +3,10 @@
 #   checkpoint ── export ── fixture ── qualify ─┬─ parity ── diagnose ─┬─ summary ── gate
 #                                               └─ benchmark ──────────┘
 #
+# Each step fills a folder, and its step.json lists the files with their digests. That record is the
+# rule's output. `update` keeps Snakemake from deleting an output: only the step can tell whether a
+# file is still its own, or the user's.
+#
 # Without --configfile it runs config/config.yaml. config/README.md describes every key.
 
 import sys
@@ -16,10 +20,13 @@ HERE = Path(workflow.current_basedir.get_path_or_uri(secret_free=True))
 ENVIRONMENT = HERE / "envs" / "conda.yaml"
 sys.path.insert(0, str(HERE / "scripts"))  # a clone uses its own copy of the package
 
-from exportproof.report.attachments import attachments
-from exportproof.workflow import Run
+from exportproof.workflow.study import Study
 
-study = Run(workflow, config)
+study = Study(workflow, config)
+
+
+pathvars:
+    host=study.plan.host,
 
 
 wildcard_constraints:
@@ -40,8 +47,8 @@ include: "rules/summary.smk"
 rule gate:
     default_target: True
     input:
-        study.targets("summary"),
-        attachments(workflow, study.plan.results, report),
+        summary=rules.summary.output.json,
+        made=study.made(report),
     log:
         "results/logs/gate.log",
     localrule: True

@@ -1,18 +1,18 @@
 rule benchmark:
     """Time a model's rows, interleaved. It takes every core, so that it runs alone."""
     input:
-        study.inputs("benchmark"),
+        runs=study.needs("benchmark", rules.qualify.output.record),
     output:
-        "results/.receipts/benchmark/{model}.json",
+        record=update("results/{model}/timings/<host>/step.json"),
     log:
         "results/{model}/logs/benchmark.log",
     conda:
         ENVIRONMENT
     threads: workflow.cores
     resources:
-        mem_mb=study.memory_mb("benchmark"),
-        platform=study.platform("benchmark"),
+        mem_mb=study.memory_mb,
+        platform="any",
     params:
-        step=study.command("benchmark"),
+        run_step=study.run_step,
     shell:
-        "{params.step} {log:q}"
+        "{params.run_step} benchmark/{wildcards.model} {log:q}"

@@ -1,24 +1,25 @@
 rule checkpoint:
     """Fetch, copy or build one model's checkpoint."""
     input:
-        study.inputs("checkpoint"),
+        # No file. But asking is what marks the jobs that are out of date.
+        study.needs("checkpoint"),
     output:
-        "results/.receipts/checkpoint/{model}.json",
+        record=update("results/{model}/checkpoint/step.json"),
     log:
         "results/{model}/logs/checkpoint.log",
     conda:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=study.memory_mb("checkpoint"),
-        platform=study.platform("checkpoint"),
+        mem_mb=2000,
+        platform="any",
     params:
-        step=study.command("checkpoint"),
+        run_step=study.run_step,
     shell:
-        "{params.step} {log:q}"
+        "{params.run_step} checkpoint/{wildcards.model} {log:q}"
 
 
 rule checkpoints:
     """Target: every checkpoint, after which the workflow runs offline."""
     input:
-        study.targets("checkpoint"),
+        study.every(rules.checkpoint.output.record),

@@ -1,24 +1,46 @@
 rule export:
     """Export one artifact, or bring in a ready-made one, and inspect the file."""
     input:
-        study.inputs("export"),
+        checkpoint=study.needs("export", rules.checkpoint.output.record),
     output:
-        "results/.receipts/export/{model}/{artifact}.json",
+        record=update("results/{model}/artifacts/{artifact}/step.json"),
     log:
         "results/{model}/logs/export/{artifact}.log",
     conda:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=study.memory_mb("export"),
-        platform=study.platform("export"),
+        mem_mb=study.memory_mb,
+        platform="any",
     params:
-        step=study.command("export"),
+        run_step=study.run_step,
     shell:
-        "{params.step} {log:q}"
+        "{params.run_step} export/{wildcards.model}/{wildcards.artifact} {log:q}"
 
 
 rule exports:
     """Target: every artifact."""
     input:
-        study.targets("export"),
+        study.every(rules.export.output.record),
+
+
+# The file to ship is no output of `export`: its suffix depends on the format, and an export that
+# breaks is a row's error, which must not stop the run. These rules name it, and do no work.
+rule ship_file:
+    """Target: an artifact such as model.onnx, by its path."""
+    input:
+        ancient(study.ships(rules.export.output.record)),
+    output:
+        "results/{model}/artifacts/{artifact}/model.{suffix}",
+    wildcard_constraints:
+        suffix=study.suffixes(of_folders=False),
+
+
+rule ship_package:
+    """Target: an artifact that is a folder, such as model.mlpackage, by its path."""
+    input:
+        ancient(study.ships(rules.export.output.record)),
+    output:
+        directory("results/{model}/artifacts/{artifact}/model.{suffix}"),
+    wildcard_constraints:
+        suffix=study.suffixes(of_folders=True),

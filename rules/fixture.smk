@@ -1,24 +1,25 @@
 rule fixture:
     """Make the tensors that one artifact gets, and the reference's outputs on them."""
     input:
-        study.inputs("fixture"),
+        checkpoint=study.needs("fixture", rules.checkpoint.output.record),
+        artifacts=study.needs("fixture", rules.export.output.record),
     output:
-        "results/.receipts/fixture/{model}/{artifact}.json",
+        record=update("results/{model}/fixtures/{artifact}/step.json"),
     log:
         "results/{model}/logs/fixture/{artifact}.log",
     conda:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=study.memory_mb("fixture"),
-        platform=study.platform("fixture"),
+        mem_mb=study.memory_mb,
+        platform="any",
     params:
-        step=study.command("fixture"),
+        run_step=study.run_step,
     shell:
-        "{params.step} {log:q}"
+        "{params.run_step} fixture/{wildcards.model}/{wildcards.artifact} {log:q}"
 
 
 rule fixtures:
     """Target: every fixture, and so all that does not depend on the host."""
     input:
-        study.targets("fixture"),
+        study.every(rules.fixture.output.record),

@@ -1,18 +1,28 @@
 rule summary:
     """Gather every row into the summary, tables, figures and page."""
     input:
-        study.inputs("summary"),
+        verdicts=study.every(rules.parity.output.verdicts),
+        diagnoses=study.every(rules.diagnose.output.diagnoses),
+        timings=study.every(rules.benchmark.output.record),
     output:
-        "results/.receipts/summary/summary.json",
+        record=update("results/step.json"),
+        json=update("results/summary.json"),
+        markdown=update("results/summary.md"),
+        latex=update("results/summary.tex"),
+        csv=update("results/summary.csv"),
+        bench=update("results/bench.csv"),
+        ops=update("results/ops.csv"),
+        page=update("results/report.html"),
+        manifest=update("results/manifest.json"),
     log:
         "results/logs/summary.log",
     conda:
         ENVIRONMENT
     threads: 1
     resources:
-        mem_mb=study.memory_mb("summary"),
-        platform=study.platform("summary"),
+        mem_mb=1000,
+        platform="any",
     params:
-        step=study.command("summary"),
+        run_step=study.run_step,
     shell:
-        "{params.step} {log:q}"
+        "{params.run_step} summary/summary {log:q}"

@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from exportproof.cache.store import Store
-from exportproof.config.loading import load_plan, read_config
+from exportproof.config.spelling import read_config
+from exportproof.engine.updating import Updater
 from exportproof.housekeeping.preparing import prepare
-from exportproof.steps.runner import Runner
+from exportproof.plan.loading import load_plan
 
 ROOT = Path(__file__).resolve().parent.parent
 SLOW_IMPORTS = ("torch", "onnx", "jinja2", "matplotlib.figure", "matplotlib.backends.backend_pdf")
@@ -127,10 +128,10 @@ class Project:
         log = self.folder / "steps.log"
         log.write_text("")
         with contextlib.chdir(self.folder):
-            runner = Runner(plan, log)
+            updater = Updater(plan, log)
             for step in plan.steps:
                 if step.id in stale and step.kind in (kinds or [step.kind]):
-                    runner.update(step)
+                    updater.update(step)
         return log
 
     def steps(self):

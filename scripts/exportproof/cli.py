@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from exportproof import commands, registry
-from exportproof.disks import FullDiskError
+from exportproof import commands, parts
+from exportproof.engine.disks import FullDiskError
 from exportproof.errors import ExportproofError, describe, is_full_disk
 
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=_version())
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(commands.__path__):
-        command = registry.module(f"commands.{found.name}")
+        command = parts.module(f"commands.{found.name}")
         summary = (command.__doc__ or "").splitlines()[0]
         subparser = subparsers.add_parser(
             found.name, help=summary, description=summary, allow_abbrev=False

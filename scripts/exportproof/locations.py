@@ -6,4 +6,4 @@ PACKAGE = Path(__file__).resolve().parent
 WORKFLOW = PACKAGE / "_workflow" if (PACKAGE / "_workflow").is_dir() else PACKAGE.parent.parent
 DEFAULT_CONFIG = WORKFLOW / "config" / "config.yaml"
 SAMPLES = WORKFLOW / "config" / "samples"
-LAUNCHER = PACKAGE / "launch.py"
+LAUNCHER = PACKAGE / "run_module.py"

@@ -1,134 +1,138 @@
-"""The tables of tasks, formats and runtimes. A new one is one module and one line here.
+"""The tables of tasks, formats and runtimes. A new one is its own modules and one entry here.
 
-Modules are named, not imported: a step loads only those that it uses, and its cache key covers
-only those. Names are relative to the package.
+No key covers this file: a step's key covers the entries that it uses, and no others.
 """
 
-import importlib
-from dataclasses import dataclass
-from types import ModuleType
-
-
-@dataclass(frozen=True)
-class TaskEntry:
-    implementation: str  # module:Class
-    options: tuple[str, ...] = ()  # the model's config keys that only this task takes
-    extra: str | None = None  # the extra that installs its library
-
-
-@dataclass(frozen=True)
-class FormatEntry:
-    suffixes: tuple[str, ...]
-    precisions: tuple[str, ...]  # the first is the default
-    packages: tuple[str, ...]  # whose versions decide an export's bytes
-    imports: tuple[str, ...] = ()  # its exporter's slow ones
-    graph: bool = True  # False: it holds only weights, so even a ready-made file needs the source
-
-
-@dataclass(frozen=True)
-class RuntimeEntry:
-    module: str
-    formats: tuple[str, ...]
-    imports: tuple[str, ...] = ()  # without one of these, the runtime is unavailable
-    packages: tuple[str, ...] = ()  # whose versions decide its results
-    code: tuple[str, ...] = ()  # what its module loads without a plain import
-    options: tuple[str, ...] = ()  # the backend's config keys that it takes
-    system: str | None = None  # the only OS that has it
-    environment: str | None = None  # a module whose `environment()` its process starts with
-
-    @property
-    def modules(self) -> list[str]:
-        return [name for name in (self.module, self.environment, *self.code) if name]
-
+from exportproof.parts import FormatEntry, Option, RuntimeEntry, TaskEntry
 
 TASKS = {
-    "ctc": TaskEntry("tasks.ctc:Ctc", ("sentencepiece", "blank_id", "piece_offset")),
-    "text-classification": TaskEntry("tasks.text_classification:TextClassification"),
-    "decision": TaskEntry("tasks.decision.task:Decision", ("slots",), "decision"),
-    "label-scoring": TaskEntry(
-        "tasks.label_scoring.task:LabelScoring", ("slots",), "label-scoring"
+    "ctc": TaskEntry(
+        "tasks.ctc",
+        ("jiwer", "sentencepiece", "soundfile", "soxr"),
+        name="Ctc",
+        options={
+            "sentencepiece": Option("file"),
+            "blank_id": Option("index"),
+            "piece_offset": Option("integer"),
+        },
+        cases=("clips.csv", "the columns `audio` and `label`, or a folder of audio"),
+        length=(48_000, "samples"),
     ),
-    "tensors": TaskEntry("tasks.tensors:Tensors"),
-    "embedding": TaskEntry("tasks.embedding:Embedding"),
-    "image-classification": TaskEntry("tasks.image_classification:ImageClassification"),
-    "denoiser": TaskEntry("tasks.denoiser:Denoiser", extra="denoiser"),
+    "text-classification": TaskEntry(
+        "tasks.text_classification",
+        name="TextClassification",
+        cases=("texts.csv", "the columns `text` and `label`"),
+        length=(128, "tokens"),
+    ),
+    "decision": TaskEntry(
+        "tasks.decision.task",
+        name="Decision",
+        options={"slots": Option("count")},
+        cases=("cases.jsonl", "an object a line, with `state` and `questions`"),
+    ),
+    "label-scoring": TaskEntry(
+        "tasks.label_scoring.task",
+        name="LabelScoring",
+        options={"slots": Option("count")},
+        cases=("cases.jsonl", "an object a line, with `text` and `labels`"),
+    ),
+    "tensors": TaskEntry("tasks.tensors", name="Tensors"),
+    "embedding": TaskEntry(
+        "tasks.embedding",
+        name="Embedding",
+        cases=("sentences.txt", "a text a line"),
+        length=(128, "tokens"),
+    ),
+    "image-classification": TaskEntry(
+        "tasks.image_classification",
+        name="ImageClassification",
+        cases=("images/", "a folder, or a table with `image` and `label`"),
+    ),
+    "denoiser": TaskEntry("tasks.denoiser", name="Denoiser", length=(64, "latent pixels a side")),
 }
 
 FORMATS = {
     "onnx": FormatEntry(
-        (".onnx",),
-        ("fp32", "fp16", "int8"),
+        "formats.onnx",
         ("onnx", "onnx-ir", "onnxscript"),
+        suffixes=(".onnx",),
+        precisions=("fp32", "fp16", "int8"),
         imports=("torch._dynamo", "torch.onnx._internal.exporter._core", "onnxscript.optimizer"),
+        runtime="onnxruntime",
     ),
     "coreml": FormatEntry(
-        (".mlpackage", ".mlmodelc"),
-        ("fp32", "fp16", "int8", "int4", "palette4", "palette6", "palette8"),
+        "formats.coreml",
         ("coremltools",),
+        suffixes=(".mlpackage", ".mlmodelc"),
+        precisions=("fp32", "fp16", "int8", "int4", "palette4", "palette6", "palette8"),
+        is_folder=True,
         imports=("coremltools",),
+        runtime="coreml-emulated",
+        keeps_fp32=("fp16",),
+        repair="exporting.repair",
     ),
     "gguf": FormatEntry(
-        (".gguf",), ("fp16", "q8_0"), ("gguf", "onnx", "onnx-ir", "onnxscript"), graph=False
+        "formats.gguf", ("gguf",), suffixes=(".gguf",), precisions=("fp16", "q8_0"), graph="onnx"
     ),
 }
 
-SOURCE_PACKAGES = ("numpy", "torch", "transformers", "tokenizers")
-
+THREADS = Option("count", 1, sweep="t")
+DTYPE = Option(("float32", "float16"), "float32")
 RUNTIMES = {
     "torch": RuntimeEntry(
         "backends.torch",
-        ("checkpoint", "gguf"),
+        ("torch", "transformers", "tokenizers"),
+        formats=("checkpoint", "gguf"),
         imports=("torch",),
-        packages=SOURCE_PACKAGES,
-        code=("tasks",),
-        options=("threads", "device", "dtype"),
+        options={"threads": THREADS, "device": Option(("cpu", "mps"), "cpu"), "dtype": DTYPE},
+        needs="source",
     ),
     "onnxruntime": RuntimeEntry(
         "backends.onnxruntime",
-        ("onnx",),
+        ("onnxruntime", "onnxruntime-openvino", "onnxruntime-ep-mlx"),
+        formats=("onnx",),
         imports=("onnxruntime",),
-        packages=("onnxruntime", "onnxruntime-openvino", "onnxruntime-ep-mlx"),
-        options=("threads", "inter_op_threads", "provider", "min_placement"),
+        options={
+            "threads": THREADS,
+            "inter_op_threads": Option("count", 1),
+            "provider": Option(("cpu", "mlx", "coreml", "openvino"), "cpu"),
+            "min_placement": Option("share", 0.0),
+        },
+        tracer="diagnose.tracers.onnxruntime",
+        has_optimiser=True,
+        has_profiler=True,
     ),
     "mlx": RuntimeEntry(
         "backends.mlx",
-        ("onnx", "gguf"),
+        ("mlx", "onnx"),
+        formats=("onnx", "gguf"),
         imports=("mlx", "onnx"),
-        packages=("mlx", "onnx"),
-        code=("executors.onnx_mlx",),
+        options={"threads": THREADS, "dtype": DTYPE},
         environment="backends.mlx_environment",
-        options=("threads", "dtype"),
+        tracer="diagnose.tracers.mlx",
+        method="MLX rows ran exportproof's lowering of the ONNX graph to MLX operations.",
     ),
     "coreml": RuntimeEntry(
         "backends.coreml",
-        ("coreml",),
+        ("coremltools",),
+        formats=("coreml",),
         imports=("coremltools",),
-        packages=("coremltools",),
-        options=("compute_units",),
+        options={"compute_units": Option(("cpu", "cpu_and_gpu", "cpu_and_ne", "all"), "all", "")},
         system="Darwin",
+        tracer="diagnose.tracers.emulator",
     ),
     "coreml-emulated": RuntimeEntry(
         "backends.coreml_emulated",
-        ("coreml",),
+        ("coremltools", "torch"),
+        formats=("coreml",),
         imports=("coremltools", "torch"),
-        packages=("coremltools", "torch"),
-        code=("executors.mil",),
+        tracer="diagnose.tracers.emulator",
     ),
-    "python": RuntimeEntry("backends.python", ("python",)),
+    "python": RuntimeEntry("backends.python", formats=("python",), needs="checkpoint"),
 }
 
-# The runtime that runs an artifact on any host, when it serves as another's reference.
-PORTABLE_RUNTIME = {"onnx": "onnxruntime", "coreml": "coreml-emulated"}
 
-
-def module(name: str) -> ModuleType:
-    return importlib.import_module(f"exportproof.{name}")
-
-
-def is_graphless(format: str) -> bool:
-    return format in FORMATS and not FORMATS[format].graph
-
-
-def format_of(path: str) -> str | None:
-    name = path.rstrip("/").lower()
-    return next((key for key, entry in FORMATS.items() if name.endswith(entry.suffixes)), None)
+def format_of(path: object) -> str:
+    """By its suffix. Empty if it has none of theirs."""
+    name = str(path).rstrip("/").lower()
+    return next((key for key, entry in FORMATS.items() if name.endswith(entry.suffixes)), "")

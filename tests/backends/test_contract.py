@@ -63,7 +63,7 @@ def test_mps_is_never_the_cpu_in_disguise(outcome):
 @pytest.mark.parametrize("runtime", ["onnxruntime", "mlx", "python"])
 def test_a_worker_imports_no_other_runtime(runtime):
     others = {"torch", "coremltools", "onnxruntime", "mlx", "msgspec"} - {runtime}
-    script = f"import sys, exportproof.backends.worker, exportproof.backends.{runtime}\n"
+    script = f"import sys, exportproof.workers.qualify, exportproof.backends.{runtime}\n"
     script += f"print({others} & set(sys.modules))"
     done = subprocess.run(
         [sys.executable, "-c", script],
@@ -84,7 +84,7 @@ def test_only_a_missing_runtime_is_unavailable_and_a_broken_one_is_an_error(
     def fail(_):
         raise ModuleNotFoundError(name=missing)
 
-    monkeypatch.setattr("exportproof.registry.module", fail)
+    monkeypatch.setattr("exportproof.parts.module", fail)
     with pytest.raises(raised):
         import_backend("onnxruntime")
 

@@ -30,7 +30,7 @@ def mac(monkeypatch, tmp_path):
 
 def load(path, units="all"):
     return coreml.load(
-        Port("coreml", "fp32", str(path)), BackendOptions("coreml", compute_units=units)
+        Port("coreml", "fp32", str(path)), BackendOptions.of("coreml", compute_units=units)
     )
 
 

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "darwin", reason="Core ML runs o
 
 
 def native(path, inputs, units="cpu"):
-    options = BackendOptions("coreml", compute_units=units)
+    options = BackendOptions.of("coreml", compute_units=units)
     session = coreml.load(Port("coreml", "fp32", str(path)), options)
     return session, session.run(as_declared(inputs, inspect(path).inputs))
 

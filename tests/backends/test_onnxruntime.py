@@ -27,7 +27,7 @@ def path(tmp_path):
 
 
 def load(path, precision="fp32", **options):
-    return backend.load(Port("onnx", precision, path), BackendOptions("onnxruntime", **options))
+    return backend.load(Port("onnx", precision, path), BackendOptions.of("onnxruntime", **options))
 
 
 @pytest.fixture
@@ -143,7 +143,9 @@ def test_a_providers_failure_in_a_call_is_raised_not_retried_on_the_cpu(path):
 
 def test_a_profile_counts_only_the_warm_calls_and_leaves_no_file(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = backend.profile(Port("onnx", "fp32", path), BackendOptions("onnxruntime"), {"x": X}, 5)
+    rows = backend.profile(
+        Port("onnx", "fp32", path), BackendOptions.of("onnxruntime"), {"x": X}, 5
+    )
     assert sorted(row[:3] for row in rows) == [(op, CPU, 5) for op in ("Abs", "MatMul", "Neg")]
     times = [row[3] for row in rows]
     assert times == sorted(times, reverse=True)

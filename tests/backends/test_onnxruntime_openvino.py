@@ -26,7 +26,7 @@ from exportproof.backends import onnxruntime as backend
 from exportproof.records.runs import BackendOptions, Port
 
 port, inputs = Port("onnx", "fp32", sys.argv[1]), {{"x": np.array({X.tolist()}, np.float32)}}
-options = BackendOptions("onnxruntime", provider="openvino", min_placement=0.9)
+options = BackendOptions.of("onnxruntime", provider="openvino", min_placement=0.9)
 session = backend.load(port, options)
 y = session.run(inputs)["y"].tolist()
 profile = backend.profile(port, options, inputs, 3)

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from exportproof.evidence.comparing import Limits, Side, compare
-from exportproof.timing.host import describe_host
+from exportproof.hosts.facts import describe_host
 from exportproof.timing.statistics import latency
 from tests.benchmarks.timer import Study
 from tests.report.examples import row, summary, timing

@@ -55,7 +55,7 @@ def mlx_side(name, folder):
     from exportproof.records.runs import BackendOptions, Port
 
     path, inputs = folder / "model.onnx", load_arrays(folder / "inputs.npz")
-    session = load(Port("onnx", "fp32", str(path)), BackendOptions("mlx"))
+    session = load(Port("onnx", "fp32", str(path)), BackendOptions.of("mlx"))
     weights = mx.get_active_memory()
     result = timed(session.bind(inputs))
     result |= {"peak": session.runtime_peak_bytes() - weights, "all": 0}

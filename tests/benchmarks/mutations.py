@@ -20,20 +20,23 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from exportproof.arrays import load_arrays
-from exportproof.config import specs
 from exportproof.diagnose.rows import FailingRow
 from exportproof.formats.onnx.provenance import source_module
 from exportproof.judge.fidelity import with_diagnosis
 from exportproof.judge.gates import DEFAULTS
 from exportproof.judge.rows import RowFolders, judge_row
+from exportproof.plan.specs import QualifySpec
 from exportproof.records import files
 from exportproof.records.fixtures import Fixture
 from exportproof.records.provenance import FILE
 from exportproof.records.runs import BackendOptions, Run
 from exportproof.records.summary import Summary
-from exportproof.sources.source import Source
+from exportproof.sources.specs import ModelSpec
 from exportproof.steps import qualify
 from exportproof.steps.job import Job
+from exportproof.tasks.loading import make_task
+from exportproof.tasks.source import Source
+from exportproof.workers.specs import BackendSpec
 
 ARTIFACTS = {"sentiment": "onnx-dynamic", "asr": "onnx"}
 SOUND = ("onnx", "onnx-dynamic", "coreml-fp32")
@@ -42,7 +45,7 @@ LOOSE = {"atol": GATES.atol, "rtol": GATES.rtol}
 STRICT = {"atol": 1e-5, "rtol": 1e-3}
 ROUNDING = 1e-6  # of a node's result
 POSITIONS = 256
-RUNNER = specs.Runner(BackendOptions("onnxruntime"))
+BACKEND = BackendSpec(BackendOptions.of("onnxruntime"))
 
 
 class Graph:
@@ -161,13 +164,12 @@ def trial(model, source, fault, site, scratch):
     shutil.copyfile(model / "artifacts" / name / "artifact.json", scratch / "artifact.json")
     shutil.copyfile(next(model.glob(f"runs/*/{name}/onnxruntime/{FILE}")), folders.run / FILE)
     inputs = {"artifact": scratch, "fixture": folders.fixture}
-    qualify.run(specs.QualifySpec(RUNNER), FoldersJob(folders.run, inputs, scratch, scratch, 1800))
+    qualify.run(QualifySpec(BACKEND), FoldersJob(folders.run, inputs, scratch, scratch, 1800))
 
     def diagnosis():
-        spec = specs.DiagnoseSpec(source.spec, RUNNER, {})
-        return FailingRow(spec, folders, source, 1800).diagnosis(scratch)
+        return FailingRow(BACKEND, {}, folders, source, 1800).diagnosis(scratch)
 
-    parity = judge_row(folders, GATES, {})
+    parity = judge_row(folders, GATES, {}, make_task)
     found = diagnosis() if parity.in_doubt else None
     parity = with_diagnosis(parity, found)
     result = {"planted": True, **alarms(folders)}
@@ -189,7 +191,7 @@ def trial(model, source, fault, site, scratch):
 def main(results, models, sites, seed):
     counts = defaultdict(Counter)
     for model in (results / name for name in models):
-        source = Source(specs.ModelSpec(), model / "checkpoint")
+        source = Source(ModelSpec(), model / "checkpoint")
         graph = Graph(model / "artifacts" / ARTIFACTS[model.name] / "model.onnx")
         places = {fault: len(nodes) for fault, (nodes, _) in graph.faults().items()}
         del graph

@@ -19,14 +19,16 @@ import numpy as np
 import soundfile
 
 from exportproof.cases.case import Case
-from exportproof.config import specs
+from exportproof.exporting.specs import Conversion, RepairGoal
+from exportproof.fixtures.specs import Cases, Inputs
 from exportproof.judge.gates import DEFAULTS
 from exportproof.judge.samples import Judge
 from exportproof.locations import SAMPLES
 from exportproof.records import files
 from exportproof.records.artifacts import ExportOptions
 from exportproof.records.fixtures import Fixture, Sample
-from exportproof.sources.source import Source
+from exportproof.sources.specs import ModelSpec
+from exportproof.tasks.source import Source
 
 RATE = 16_000
 STARTS = (0.0, 0.2, 0.45)  # of a clip's length
@@ -35,14 +37,14 @@ STARTS = (0.0, 0.2, 0.45)  # of a clip's length
 def export(checkpoint, folder, search=None, recipe=()):
     import torch
 
-    from exportproof.diagnose.repair import export_repaired
+    from exportproof.exporting.conversion import exportable
+    from exportproof.exporting.repair import export_repaired
     from exportproof.formats.coreml.export import export as export_plainly
-    from exportproof.steps.conversion import exportable
 
     torch.set_num_threads(1)
-    source = Source(specs.ModelSpec(), checkpoint)
-    inputs = specs.Inputs(specs.Cases(SAMPLES / "speech" / "cases.csv"), None)
-    conversion = specs.Conversion(source.spec, inputs, ExportOptions("fp16", recipe), False, search)
+    source = Source(ModelSpec(), checkpoint)
+    inputs = Inputs(Cases(SAMPLES / "speech" / "cases.csv"), None)
+    conversion = Conversion(source.spec, inputs, ExportOptions("fp16", recipe), False, search)
     model = exportable(source, conversion)
     if search:
         path, repair = export_repaired(model, source, conversion, folder)
@@ -75,7 +77,7 @@ def contents(package):
 def main(results, clips, scratch):
     checkpoint = results / "asr" / "checkpoint"
     auto, repair, seconds, peak = in_a_process(
-        checkpoint, scratch / "auto", specs.Search(DEFAULTS["fp16"], {})
+        checkpoint, scratch / "auto", RepairGoal(DEFAULTS["fp16"], {})
     )
     print(repair, f"{seconds:.0f} CPU s, ru_maxrss {peak:,}", sep="\n", flush=True)
     pinned, _, once, _ = in_a_process(checkpoint, scratch / "pinned", None, repair.recipe)
@@ -88,7 +90,7 @@ def main(results, clips, scratch):
 def on_other_clips(results, auto, clips, scratch):
     from exportproof.executors.mil import Executor
 
-    source = Source(specs.ModelSpec(), results / "asr" / "checkpoint")
+    source = Source(ModelSpec(), results / "asr" / "checkpoint")
     fixture = files.read(results / "asr/fixtures/coreml-fp16/fixture.json", Fixture)
     judge = Judge(fixture, DEFAULTS["fp16"], {}, source.task)
     cases = []

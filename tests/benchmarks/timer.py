@@ -11,11 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from exportproof.engine.updating import Updater
+from exportproof.hosts.facts import describe_host
 from exportproof.records import files
 from exportproof.records.timings import SAMPLES_FILE, Samples
-from exportproof.steps.runner import Runner
 from exportproof.timing.figures import row_timings
-from exportproof.timing.host import describe_host
 from exportproof.timing.statistics import latency, speedup
 from tests.project import Project
 from tests.timing.graphs import dense
@@ -71,10 +71,10 @@ class Study:
         )
         plan = self.project.plan()
         plan.results.mkdir(exist_ok=True)
-        runner = Runner(plan, self.project.folder / "steps.log")
+        updater = Updater(plan, self.project.folder / "steps.log")
         for step in plan.steps:
             if step.kind in kinds:
-                runner.update(step)
+                updater.update(step)
         return plan
 
 

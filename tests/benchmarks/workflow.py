@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from exportproof.config.loading import read_config
+from exportproof.config.spelling import read_config
 from exportproof.locations import DEFAULT_CONFIG
 from tests.project import ROOT, Project
 from tests.workflow import tiny

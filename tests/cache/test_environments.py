@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from exportproof.cache.digests import Digests
-from exportproof.config.specs import Interpreter
+from exportproof.workers.specs import Interpreter
 from tests.workflow.test_without_source import write_graph
 
 

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 
 from exportproof.cache.code import CodeDigests
+from exportproof.engine.keys import code_of
 from exportproof.locations import PACKAGE
 from tests.cache.test_keys import Spy
 from tests.project import ROOT
@@ -23,13 +24,13 @@ sys.addaudithook(log)
 """
 DRIVER = """
 import os, pathlib, importlib
-import exportproof.steps.__main__ as job
-plan = job.Plan.loads(pathlib.Path("plan.json").read_bytes())
+import exportproof.engine.__main__ as job
+plan = job.Plan.read(pathlib.Path("plan.json"))
 for step in plan.steps:
     os.environ["STEP"] = step.id
     for name in step.preload:
         importlib.import_module(name)
-    assert not job.Runner(plan, pathlib.Path("log")).update(step).error, open("log").read()
+    assert not job.Updater(plan, pathlib.Path("log")).update(step).error, open("log").read()
 """
 TASK = """
 import numpy as np
@@ -70,10 +71,10 @@ def test_each_steps_key_covers_the_modules_that_it_loads(project):
         step, _, file = line.partition(" ")
         loaded[step].add(file.removeprefix(f"{PACKAGE}/"))
     assert "timing/end_to_end.py" in loaded["benchmark/net"]
-    assert "diagnose/mil_trace.py" in loaded["diagnose/net/coreml/coreml-emulated"]
+    assert "diagnose/tracers/emulator.py" in loaded["diagnose/net/coreml/coreml-emulated"]
     missing = {}
     for step in plan.steps:
         covered = Spy()
-        CodeDigests(covered).of(step.code)
-        missing[step.id] = (loaded[step.id] | loaded["every"]) - covered.seen
+        CodeDigests(covered).of(code_of(step))
+        missing[step.id] = (loaded[step.id] | loaded["every"]) - covered.seen - {"registry.py"}
     assert {step: files for step, files in missing.items() if files} == {}

@@ -9,7 +9,7 @@ import pytest
 
 from exportproof.cache.claims import contents
 from exportproof.cache.digests import hash_file
-from exportproof.cache.keys import result_digest
+from exportproof.cache.origins import result_digest
 from exportproof.cache.store import Receipt, Store
 from exportproof.records.provenance import Provenance
 

@@ -8,8 +8,8 @@ from exportproof import registry
 from exportproof.cache.digests import files_under
 from exportproof.cli import main
 from exportproof.commands.init import Starter, render
-from exportproof.config.loading import read_config
 from exportproof.config.schema import Config
+from exportproof.config.spelling import read_config
 from exportproof.sources import hub
 from tests.tasks import tiny
 

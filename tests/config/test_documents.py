@@ -6,8 +6,9 @@ import json
 import pytest
 from snakemake.settings.types import ConfigSettings
 
-from exportproof.config.loading import load_plan, read_config
+from exportproof.config.spelling import read_config
 from exportproof.errors import ExportproofError
+from exportproof.plan.loading import load_plan
 
 NO_TEXT_TO_YAML = ["0123456", "1.10", "1.0e-3", "0x10", "1_000", "no", "on", "2024-01-02", "007"]
 

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from exportproof.config.loading import load_plan, read_config
+from exportproof.config.spelling import read_config
 from exportproof.errors import ExportproofError
+from exportproof.plan.loading import load_plan
 
 HUB = {"source": "owner/name"}
 

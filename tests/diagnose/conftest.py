@@ -4,10 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from exportproof.config import specs
 from exportproof.records import files
 from exportproof.records.verdicts import Diagnosis
-from exportproof.sources.source import Source, build
+from exportproof.sources.building import build
+from exportproof.sources.specs import Code, ModelSpec
+from exportproof.tasks.source import Source
 from tests.diagnose import models
 
 
@@ -27,8 +28,8 @@ def tiny(name, artifacts, cases="plain", **settings):
 
 def source_of(name):
     """Without a checkpoint step."""
-    builder = specs.Code(Path(models.__file__), name)
-    source = Source(specs.ModelSpec("tensors", builder), Path())
+    builder = Code(Path(models.__file__), name)
+    source = Source(ModelSpec("tensors", builder), Path())
     source.module = build(builder).eval()
     return source
 

@@ -4,25 +4,27 @@ import shutil
 
 from exportproof import registry
 from exportproof.arrays import save_arrays
-from exportproof.backends.launching import Launcher
 from exportproof.backends.loading import open_session, read_inputs
-from exportproof.config import specs
 from exportproof.diagnose.rows import FailingRow
+from exportproof.exporting.conversion import exportable
+from exportproof.exporting.specs import Conversion
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import SourceReference
+from exportproof.fixtures.specs import Cases, FixtureSpec, Inputs
 from exportproof.judge.rows import RowFolders
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact, ExportOptions
 from exportproof.records.runs import BackendOptions, Call, Run
-from exportproof.steps.conversion import exportable
+from exportproof.workers.launcher import Launcher
+from exportproof.workers.specs import BackendSpec
 
 
 class Bench:
     def __init__(self, project, source, cases="plain"):
         self.source, self.folder = source, project.folder / "artifact"
         self.folders = RowFolders(project.folder / "run", project.folder / "fixture", self.folder)
-        self.inputs = specs.Inputs(specs.Cases(project.folder / cases), None)
-        conversion = specs.Conversion(source.spec, self.inputs, ExportOptions(), False)
+        self.inputs = Inputs(Cases(project.folder / cases), None)
+        conversion = Conversion(source.spec, self.inputs, ExportOptions(), False)
         self.exportable = exportable(source, conversion)
         self.example = self.exportable.example
         self.folder.mkdir()
@@ -31,20 +33,20 @@ class Bench:
         self, path, precision="fp32", runtime=None, dtype="float32", spoil=lambda values: values
     ):
         format = registry.format_of(path.name)
-        inspection = registry.module(f"formats.{format}.inspection").inspect(path)
+        inspection = registry.FORMATS[format].part("inspection").inspect(path)
         artifact = Artifact(format, precision, path.name, inspection=inspection)
         files.write(self.folder / "artifact.json", artifact)
         for folder in (self.folders.fixture, self.folders.run / "outputs"):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
         spec, reference = (
-            specs.FixtureSpec(self.source.spec, self.inputs),
+            FixtureSpec(self.source.spec, self.inputs),
             SourceReference(self.source),
         )
         build_fixture(spec, self.source, inspection.inputs, reference, self.folders.fixture)
 
-        options = BackendOptions(runtime or registry.PORTABLE_RUNTIME[format], dtype=dtype)
-        row = Launcher(specs.Runner(options), self.folders.fixture, self.folder, None)
+        options = BackendOptions.of(runtime or registry.FORMATS[format].runtime, dtype=dtype)
+        row = Launcher(BackendSpec(options), self.folders.fixture, self.folder, None)
         session, calls = open_session(row.port, options), []
         for sample in row.fixture.samples:
             outputs = session.run(read_inputs(row.inputs / sample.file, row.feeds()))
@@ -55,9 +57,8 @@ class Bench:
         return options
 
     def diagnosis(self, runtime, dtype="float32"):
-        runner = specs.Runner(BackendOptions(runtime, dtype=dtype))
-        spec = specs.DiagnoseSpec(self.source.spec, runner, {})
-        return FailingRow(spec, self.folders, self.source, 120).diagnosis(self.folder)
+        backend = BackendSpec(BackendOptions.of(runtime, dtype=dtype))
+        return FailingRow(backend, {}, self.folders, self.source, 120).diagnosis(self.folder)
 
     def diagnose(self, path, *arguments, **keywords):
         options = self.run(path, *arguments, **keywords)

@@ -2,25 +2,26 @@ import numpy as np
 import pytest
 import yaml
 
-from exportproof.config import specs
-from exportproof.diagnose.repair import export_repaired
-from exportproof.diagnose.repair.recipes import Recipes
-from exportproof.diagnose.repair.simulation import Simulator
-from exportproof.diagnose.repair.variations import variations
 from exportproof.executors.mil import Executor
+from exportproof.exporting.conversion import exportable
+from exportproof.exporting.repair import export_repaired
+from exportproof.exporting.repair.recipes import Recipes
+from exportproof.exporting.repair.simulation import Simulator
+from exportproof.exporting.repair.variations import variations
+from exportproof.exporting.specs import Conversion, RepairGoal
+from exportproof.fixtures.specs import Cases, Inputs
 from exportproof.formats.coreml.conversion import lower, to_program, trace
 from exportproof.formats.coreml.scopes import module_of
 from exportproof.judge.gates import gates_for
 from exportproof.records.artifacts import ExportOptions, Selector
-from exportproof.steps.conversion import exportable
 from tests.diagnose.conftest import source_of, tiny
 
 
 def conversion_of(project, name, cases="plain", **gates):
     source = source_of(name)
-    inputs = specs.Inputs(specs.Cases(project.folder / cases), None)
-    search = specs.Search(gates_for("fp16", "float32", gates), {})
-    conversion = specs.Conversion(source.spec, inputs, ExportOptions("fp16"), False, search)
+    inputs = Inputs(Cases(project.folder / cases), None)
+    search = RepairGoal(gates_for("fp16", "float32", gates), {})
+    conversion = Conversion(source.spec, inputs, ExportOptions("fp16"), False, search)
     return exportable(source, conversion), source, conversion
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from exportproof import registry
+from exportproof import parts, registry
 from exportproof.formats.protocol import Exportable
 from exportproof.records.artifacts import ExportOptions
 from exportproof.records.runs import BackendOptions, Port
@@ -38,19 +38,19 @@ def as_declared(inputs, signature):
 
 def export(name, model, folder, precision="fp32", keep_fp32=()):
     options = ExportOptions(precision, tuple(keep_fp32))
-    return registry.module(f"formats.{name}.export").export(model, options, folder)
+    return registry.FORMATS[name].part("export").export(model, options, folder)
 
 
 def inspect(path):
-    return registry.module(f"formats.{registry.format_of(path.name)}.inspection").inspect(path)
+    return registry.FORMATS[registry.format_of(path.name)].part("inspection").inspect(path)
 
 
 def run(path, inputs):
     """On the runtime that every host has for the file's format."""
     name = registry.format_of(path.name)
-    runtime = registry.PORTABLE_RUNTIME[name]
-    backend = registry.module(registry.RUNTIMES[runtime].module)
-    session = backend.load(Port(name, "fp32", str(path)), BackendOptions(runtime))
+    runtime = registry.FORMATS[name].runtime
+    backend = parts.module(registry.RUNTIMES[runtime].module)
+    session = backend.load(Port(name, "fp32", str(path)), BackendOptions.of(runtime))
     return session.run(as_declared(inputs, inspect(path).inputs))
 
 

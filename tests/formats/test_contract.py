@@ -26,7 +26,7 @@ from tests.formats.modules import (
     tokens,
 )
 
-FORMATS = sorted(registry.PORTABLE_RUNTIME)
+FORMATS = sorted(name for name, entry in registry.FORMATS.items() if not entry.graph)
 ROOT = Path(__file__).parents[2]
 
 # Of the output's largest value, on the tagger. Each is several times the step of its precision.
@@ -89,7 +89,7 @@ def test_a_sound_export_declares_its_names_and_axes_and_has_no_findings(exported
     assert found.outputs == ("scores", "embedding")
     assert (found.findings, found.notes) == ((), ())
     assert {op.lower(): count for op, count in found.ops.items()}["tanh"] == 2
-    assert registry.module(f"formats.{name}.inspection").companions(exported(name)) == []
+    assert registry.FORMATS[name].part("inspection").companions(exported(name)) == []
 
 
 @each_format
@@ -162,7 +162,7 @@ def test_int8_of_a_model_without_weights_is_refused(name, tmp_path):
 
 @each_format
 def test_an_unknown_precision_and_a_name_used_twice_are_refused(name, tmp_path):
-    exporter = registry.module(f"formats.{name}.export")
+    exporter = registry.FORMATS[name].part("export")
     with pytest.raises(ExportproofError, match="no precision fp8"):
         exporter.export(tagger(), ExportOptions("fp8"), tmp_path)
     with pytest.raises(ExportproofError, match="x names both an input and an output"):

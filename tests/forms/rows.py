@@ -12,10 +12,9 @@ from torch import nn
 
 from exportproof import registry
 from exportproof.arrays import save_arrays
-from exportproof.backends.launching import Launcher
 from exportproof.backends.loading import open_session, read_inputs
-from exportproof.config import specs
 from exportproof.diagnose.rows import FailingRow
+from exportproof.fixtures.specs import Cases, FixtureSpec, Inputs
 from exportproof.formats.quiet import quiet
 from exportproof.judge.gates import gates_for
 from exportproof.judge.rows import RowFolders, _judge_calls
@@ -23,8 +22,11 @@ from exportproof.judge.samples import Judge
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.records.runs import BackendOptions, Call, Run
-from exportproof.sources.source import Source
+from exportproof.sources.specs import ModelSpec
 from exportproof.steps import fixture
+from exportproof.tasks.source import Source
+from exportproof.workers.launcher import Launcher
+from exportproof.workers.specs import BackendSpec
 from tests.formats.modules import inspect
 
 
@@ -66,7 +68,7 @@ class Row:
     def __init__(self, source, path, cases=None, precision="fp32"):
         folder = Path(tempfile.mkdtemp(dir=path.parent))
         if isinstance(source, nn.Module):
-            module, source = source, Source(specs.ModelSpec("tensors"), folder)
+            module, source = source, Source(ModelSpec("tensors"), folder)
             source.module = module
         format = registry.format_of(path.name)
         artifact = Artifact(format, precision, path.name, inspection=inspect(path))
@@ -78,15 +80,15 @@ class Row:
         for number, x in enumerate(cases or ()):
             np.savez(folder / "cases" / f"{number}.npz", x=x)
 
-        inputs = specs.Inputs(cases and specs.Cases(folder / "cases"), None)
+        inputs = Inputs(cases and Cases(folder / "cases"), None)
         job = SimpleNamespace(out=folder / "fixture", optional={"artifact": path.parent}.get)
         with mock.patch.object(fixture, "Source", lambda *_: source):
-            fixture.run(specs.FixtureSpec(source.spec, inputs), job)
+            fixture.run(FixtureSpec(source.spec, inputs), job)
         source.module.float()
 
-        self.runner = specs.Runner(BackendOptions(registry.PORTABLE_RUNTIME[format]))
-        row = Launcher(self.runner, folder / "fixture", path.parent, None)
-        session, calls = open_session(row.port, self.runner.backend), []
+        self.backend = BackendSpec(BackendOptions.of(registry.FORMATS[format].runtime))
+        row = Launcher(self.backend, folder / "fixture", path.parent, None)
+        session, calls = open_session(row.port, self.backend.options), []
         for sample in row.fixture.samples:
             outputs = session.run(read_inputs(row.inputs / sample.file, row.feeds()))
             save_arrays(folder / "run" / "outputs" / sample.file, outputs)
@@ -99,5 +101,6 @@ class Row:
         self.said = " ".join((*self.parity.reasons, *self.parity.warnings))
 
     def diagnosis(self):
-        spec = specs.DiagnoseSpec(self.source.spec, self.runner, {})
-        return FailingRow(spec, self.folders, self.source, 120).diagnosis(self.folders.run)
+        return FailingRow(self.backend, {}, self.folders, self.source, 120).diagnosis(
+            self.folders.run
+        )

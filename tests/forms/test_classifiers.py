@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from torch import nn
 
-from exportproof.config.specs import ExportSpec
+from exportproof.exporting.specs import ExportSpec
 from exportproof.fixtures.labels import label_order
 from exportproof.judge.readings import as_the_source
 from exportproof.records.artifacts import Reading

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from exportproof.arrays import load_arrays, save_arrays
-from exportproof.config import specs
 from exportproof.config.probes import resolve_probes
 from exportproof.config.schema import ProbesConfig
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import SourceReference
+from exportproof.fixtures.specs import Cases, FixtureSpec, Inputs
 from exportproof.judge.gates import gates_for
 from exportproof.judge.rows import RowFolders, judge_row
 from exportproof.records import files
@@ -20,7 +20,9 @@ from exportproof.records.provenance import FILE, Provenance
 from exportproof.records.runs import Call, Run
 from exportproof.signature import Axis, Input
 from exportproof.sources.calling import named_outputs, to_arrays, to_tensors
-from exportproof.sources.source import Source
+from exportproof.sources.specs import ModelSpec
+from exportproof.tasks.loading import make_task
+from exportproof.tasks.source import Source
 
 
 class Function(torch.nn.Module):
@@ -45,11 +47,11 @@ class Checked:
             Input(name, a.dtype.name, tuple(_axes(a.shape, (axes or {}).get(name, {}))))
             for name, a in cases[0].items()
         )
-        own = Source(specs.ModelSpec("tensors"), Path())
+        own = Source(ModelSpec("tensors"), Path())
         own.module = source if isinstance(source, torch.nn.Module) else Function(source)
         rules = resolve_probes("probes", ProbesConfig(**probes))
-        inputs = specs.Inputs(specs.Cases(self.folder / "cases"), None, rules=rules)
-        spec = specs.FixtureSpec(own.spec, inputs)
+        inputs = Inputs(Cases(self.folder / "cases"), None, rules=rules)
+        spec = FixtureSpec(own.spec, inputs)
         build_fixture(spec, own, signature, SourceReference(own), self.folder / "fixture")
         self.fixture = files.read(self.folder / "fixture" / "fixture.json", Fixture)
 
@@ -77,7 +79,7 @@ class Checked:
         files.write(run / FILE, Provenance("qualify", "", "", {}, {}, {}))
         rules = {name: OutputRule(ignore=True) for name in ignore}
         folders = RowFolders(run, self.folder / "fixture", None)
-        return judge_row(folders, gates_for(precision, "float32", gates), rules)
+        return judge_row(folders, gates_for(precision, "float32", gates), rules, make_task)
 
 
 def _axes(shape, names):

@@ -6,9 +6,9 @@ import torch
 
 from exportproof.config.probes import resolve_probes
 from exportproof.config.schema import ProbesConfig
-from exportproof.config.specs import Tie
 from exportproof.errors import ExportproofError
 from exportproof.fixtures import lengths
+from exportproof.fixtures.specs import Tie
 from tests.judge.ports import Checked
 from tests.workflow.tiny import noise
 

@@ -7,10 +7,10 @@ import os
 import shutil
 
 from exportproof.cli import main
+from exportproof.hosts.identity import identity
 from exportproof.judge.gates import DEFAULTS
 from exportproof.records.summary import FORMAT, Row, Summary
 from exportproof.records.timings import Latency, Timing
-from exportproof.timing.identity import identity
 from tests.project import Project
 from tests.workflow import tiny
 

@@ -60,7 +60,7 @@ def test_a_case_name_cannot_steer_the_terminal():
 
 
 def test_the_last_step_imports_nothing_heavy():
-    code = "import sys, exportproof.steps.gate; print({'numpy', 'jinja2'} & set(sys.modules))"
+    code = "import sys, exportproof.workflow.gate; print({'numpy', 'jinja2'} & set(sys.modules))"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT / "scripts", capture_output=True, timeout=60
     )

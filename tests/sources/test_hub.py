@@ -12,10 +12,10 @@ import pytest
 from huggingface_hub import constants
 
 from exportproof.commands.run import _forget_revisions
-from exportproof.config.specs import HubRepo
 from exportproof.errors import ExportproofError
 from exportproof.sources import patience
 from exportproof.sources.hub import Snapshot
+from exportproof.sources.specs import HubRepo
 
 FILES = ["config.json", "model.safetensors", "pytorch_model.bin", "modeling.py", "onnx/model.onnx"]
 OLD, NEW = "a" * 40, "b" * 40

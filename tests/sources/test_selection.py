@@ -2,8 +2,8 @@
 
 import pytest
 
-from exportproof.config.specs import CheckpointFolder
 from exportproof.sources.selection import needed_files
+from exportproof.sources.specs import CheckpointFolder
 
 
 def shards(pattern):

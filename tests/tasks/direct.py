@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from exportproof.arrays import load_arrays
-from exportproof.config.specs import Cases, FixtureSpec, Inputs, ModelSpec
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import SourceReference
+from exportproof.fixtures.specs import Cases, FixtureSpec, Inputs
 from exportproof.judge.gates import gates_for
 from exportproof.judge.samples import Judge
 from exportproof.records import files
@@ -16,8 +16,9 @@ from exportproof.records.fixtures import Fixture
 from exportproof.signature import Input
 from exportproof.sources.calling import named_outputs, to_arrays, to_tensors
 from exportproof.sources.inference import infer_task
-from exportproof.sources.source import Source
+from exportproof.sources.specs import ModelSpec
 from exportproof.tasks.loading import make_task
+from exportproof.tasks.source import Source
 
 
 def source_of(checkpoint, task=None, **settings):

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from exportproof.errors import ExportproofError
-from exportproof.fixtures.seeded import Sizes
 from exportproof.signature import Axis
 from exportproof.tasks.denoiser import Denoiser
+from exportproof.tasks.seeded import Sizes
 from tests.tasks import tiny
 from tests.tasks.direct import Trial, declaring, source_of, trace_to_onnx
 

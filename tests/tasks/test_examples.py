@@ -3,9 +3,10 @@ import socket
 
 import pytest
 
-from exportproof.config.loading import load_plan, read_config
 from exportproof.config.paths import is_commit
+from exportproof.config.spelling import read_config
 from exportproof.errors import ExportproofError
+from exportproof.plan.loading import load_plan
 from tests.project import ROOT
 
 EXAMPLES = ROOT / "config" / "examples"

@@ -2,8 +2,8 @@ import shutil
 
 import numpy as np
 
-from exportproof.config.loading import read_config
-from exportproof.config.specs import Code
+from exportproof.config.spelling import read_config
+from exportproof.sources.specs import Code
 from tests.project import ROOT
 from tests.tasks import tiny
 from tests.tasks.direct import Trial, source_of

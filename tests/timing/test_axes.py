@@ -3,8 +3,8 @@ import json
 import pytest
 
 from exportproof.errors import ExportproofError
-from exportproof.fixtures.seeded import seeded_inputs
 from exportproof.signature import Axis, Input
+from exportproof.tasks.seeded import seeded_inputs
 from tests.timing.codec import META
 
 

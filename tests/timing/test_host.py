@@ -1,8 +1,8 @@
 import socket
 import subprocess
 
+from exportproof.hosts import facts
 from exportproof.records import files
-from exportproof.timing import host
 
 
 def test_the_record_has_the_projects_commit_and_nothing_private(tmp_path):
@@ -11,11 +11,11 @@ def test_the_record_has_the_projects_commit_and_nothing_private(tmp_path):
         return subprocess.check_output(["git", *author, *arguments], cwd=tmp_path, text=True)
 
     git("init", "-q")
-    assert host.describe_host(tmp_path).git_commit is None
+    assert facts.describe_host(tmp_path).git_commit is None
     (tmp_path / "config.yaml").write_text("a")
     git("add", ".")
     git("commit", "-qm", "Start", "--no-gpg-sign")
-    record = host.describe_host(tmp_path)
+    record = facts.describe_host(tmp_path)
     assert (record.git_commit, record.git_dirty) == (git("rev-parse", "HEAD").strip(), False)
     assert record.logical_cores >= 1
     assert record.memory_bytes > 2**28
@@ -25,17 +25,17 @@ def test_the_record_has_the_projects_commit_and_nothing_private(tmp_path):
     assert str(tmp_path.parent) not in text
 
     (tmp_path / "config.yaml").write_text("b")
-    assert host.describe_host(tmp_path).git_dirty
+    assert facts.describe_host(tmp_path).git_dirty
 
 
 def test_instruction_sets_are_read_on_x86_arm_and_a_faked_mac(monkeypatch):
-    monkeypatch.setattr(host.platform, "system", lambda: "Linux")
-    monkeypatch.setattr(host, "cpu_facts", lambda: {"flags": "sse amx_int8 avx2 avx512_vnni"})
-    assert host.instruction_sets() == ("avx2", "avx512_vnni", "amx_int8")
-    monkeypatch.setattr(host, "cpu_facts", lambda: {"Features": "fp asimd asimddp sve2"})
-    assert host.instruction_sets() == ("asimd", "asimddp", "sve2")
+    monkeypatch.setattr(facts.platform, "system", lambda: "Linux")
+    monkeypatch.setattr(facts, "cpu_facts", lambda: {"flags": "sse amx_int8 avx2 avx512_vnni"})
+    assert facts.instruction_sets() == ("avx2", "avx512_vnni", "amx_int8")
+    monkeypatch.setattr(facts, "cpu_facts", lambda: {"Features": "fp asimd asimddp sve2"})
+    assert facts.instruction_sets() == ("asimd", "asimddp", "sve2")
 
     answers = {"hw.optional.neon": "1", "hw.optional.arm.FEAT_SME": "0"}
-    monkeypatch.setattr(host.platform, "system", lambda: "Darwin")
-    monkeypatch.setattr(host, "sysctl", lambda name: answers.get(name, ""))
-    assert host.instruction_sets() == ("asimd",)
+    monkeypatch.setattr(facts.platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(facts, "sysctl", lambda name: answers.get(name, ""))
+    assert facts.instruction_sets() == ("asimd",)

@@ -6,7 +6,7 @@ import numpy as np
 
 from exportproof.arrays import load_arrays
 from exportproof.cache.store import Store
-from exportproof.cache.survey import stale_steps
+from exportproof.engine.survey import stale_steps
 
 SOURCE = "import torch\ndef build():\n    return torch.nn.Identity()\n"
 PORT = """

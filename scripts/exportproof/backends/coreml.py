@@ -44,11 +44,7 @@ class CoreMLSession(Session):
     """`MLModel` is of no use here: it compiles and loads in one step, and only warns on failure."""
 
     def __init__(self, port: Port, options: BackendOptions) -> None:
-        self._units = options.compute_units
-        if self._units not in _UNITS:
-            raise ExportproofError(
-                f"{self._units} is not a choice of compute_units. Use one of {', '.join(_UNITS)}."
-            )
+        self._units = options["compute_units"]
         if self._units == "cpu_and_ne":
             _require_macos(13, "compute_units: cpu_and_ne")
         self._scratch = tempfile.TemporaryDirectory()  # lives as long as the model loaded from it

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from exportproof import registry
+from exportproof import parts, registry
 from exportproof.arrays import Array, load_arrays
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError, UnavailableError
@@ -34,7 +34,7 @@ def import_backend(runtime: str) -> ModuleType:
     require_system(runtime)
     entry = registry.RUNTIMES[runtime]
     try:
-        return registry.module(entry.module)
+        return parts.module(entry.module)
     except ModuleNotFoundError as error:
         if error.name in entry.imports:
             raise UnavailableError(f"The package {error.name} is not installed.") from None

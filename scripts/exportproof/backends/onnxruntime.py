@@ -16,7 +16,7 @@ import onnxruntime as ort
 
 from exportproof.arrays import Array, Arrays
 from exportproof.backends.protocol import Session
-from exportproof.errors import ExportproofError, UnavailableError, describe
+from exportproof.errors import UnavailableError, describe
 from exportproof.records.runs import BackendOptions, Placement, Port
 
 CPU = "CPUExecutionProvider"
@@ -32,12 +32,6 @@ _REMEDIES = {
     "coreml": "It comes with onnxruntime on macOS only.",
     "openvino": "Install onnxruntime-openvino in an environment of its own, and name that "
     "environment in this backend's python: setting.",
-}
-_COMPUTE_UNITS = {
-    "cpu": "CPUOnly",
-    "cpu_and_gpu": "CPUAndGPU",
-    "cpu_and_ne": "CPUAndNeuralEngine",
-    "all": "ALL",
 }
 
 
@@ -56,7 +50,7 @@ class OnnxRuntimeSession(Session):
         return {name: value for name, value in named if isinstance(value, np.ndarray)}
 
     def placement(self) -> Placement:
-        options, wanted = self._options, PROVIDERS[self._options.provider]
+        options, wanted = self._options, PROVIDERS[self._options["provider"]]
         details = {"onnxruntime": ort.__version__}
         if not hasattr(self._session, "get_provider_graph_assignment_info"):
             if wanted == CPU:
@@ -71,7 +65,7 @@ class OnnxRuntimeSession(Session):
         for part in self._session.get_provider_graph_assignment_info():
             nodes[part.ep_name] += len(part.get_nodes())
         taken, total = nodes[wanted], nodes.total()
-        device, problems = _DEVICES[options.provider], []
+        device, problems = _DEVICES[options["provider"]], []
         if wanted != CPU and not taken:
             device = "CPU"
             problems.append(
@@ -80,12 +74,12 @@ class OnnxRuntimeSession(Session):
             )
         elif taken < total:
             device += " and the CPU provider"
-            if taken / total < options.min_placement:
+            if taken / total < (least := options["min_placement"]):
                 problems.append(
                     f"{wanted} took {taken} of {total} nodes ({taken / total:.1%}), less than "
-                    f"min_placement ({options.min_placement:.1%}). The CPU provider ran the rest."
+                    f"min_placement ({least:.1%}). The CPU provider ran the rest."
                 )
-        on_cpu = not taken or options.provider in ("cpu", "openvino")
+        on_cpu = not taken or options["provider"] in ("cpu", "openvino")
         return Placement(
             device=device,
             evidence="measured",
@@ -143,10 +137,10 @@ def _feed(inputs: Arrays) -> dict[str, Array]:
 def _settings(options: BackendOptions) -> ort.SessionOptions:
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = options.threads
-    settings.inter_op_num_threads = options.inter_op_threads
-    if options.inter_op_threads > 1:  # in sequential mode that pool is never made
+    settings.inter_op_num_threads = options["inter_op_threads"]
+    if options["inter_op_threads"] > 1:  # in sequential mode that pool is never made
         settings.execution_mode = ort.ExecutionMode.ORT_PARALLEL
-    if not options.optimise:
+    if not options.get("optimise", True):
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.log_severity_level = 3  # errors only
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -154,7 +148,7 @@ def _settings(options: BackendOptions) -> ort.SessionOptions:
 
 
 def _open(port: Port, options: BackendOptions, settings: ort.SessionOptions) -> Any:
-    wanted = _require(options.provider)
+    wanted = _require(options["provider"])
     providers = {wanted: _provider_options(options), CPU: {}}
     # Left on, the fall-back answers a provider's failure, now or in a call, with a CPU session.
     session = ort.InferenceSession(
@@ -163,14 +157,12 @@ def _open(port: Port, options: BackendOptions, settings: ort.SessionOptions) -> 
     session.disable_fallback()
     if wanted not in session.get_providers():
         raise UnavailableError(
-            f"onnxruntime lists {wanted} but could not start it. {_REMEDIES[options.provider]}"
+            f"onnxruntime lists {wanted} but could not start it. {_REMEDIES[options['provider']]}"
         )
     return session
 
 
 def _require(provider: str) -> str:
-    if provider not in PROVIDERS:
-        raise ExportproofError(f"{provider} is not a provider. Use one of {', '.join(PROVIDERS)}.")
     name = PROVIDERS[provider]
     if provider == "mlx":
         # A plugin need not be in the list of built-in providers. `_open` checks that it started.
@@ -195,10 +187,10 @@ def _register_mlx() -> None:
 
 
 def _provider_options(options: BackendOptions) -> dict[str, str]:
-    if options.provider == "coreml":
+    if options["provider"] == "coreml":
         # The default format, NeuralNetwork, has no FP32 on the GPU or the Neural Engine.
-        return {"ModelFormat": "MLProgram", "MLComputeUnits": _COMPUTE_UNITS[options.compute_units]}
-    if options.provider == "openvino":
+        return {"ModelFormat": "MLProgram", "MLComputeUnits": "ALL"}
+    if options["provider"] == "openvino":
         # OpenVINO has a thread pool of its own, and would choose bfloat16 where the CPU has it.
         config = {"INFERENCE_NUM_THREADS": str(options.threads), "INFERENCE_PRECISION_HINT": "f32"}
         return {"device_type": "CPU", "load_config": json.dumps({"CPU": config})}

@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import torch
 
@@ -11,22 +12,27 @@ from exportproof.backends.protocol import Session
 from exportproof.errors import UnavailableError
 from exportproof.records.runs import BackendOptions, Placement, Port
 from exportproof.sources.calling import to_arrays, to_tensors
-from exportproof.sources.source import Source
+
+
+class Source(Protocol):
+    module: torch.nn.Module
+
+    def outputs(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]: ...
 
 
 class TorchSession(Session):
     def __init__(self, source: Source, options: BackendOptions):
         self.source, self.options = source, options
         self.dtype: torch.dtype = getattr(torch, options.dtype)
-        self.module = source.module.to(options.device, self.dtype)
+        self.module = source.module.to(options["device"], self.dtype)
         self.output_devices: set[str] = set()
 
     def bind(self, inputs: Arrays) -> Callable[[], dict[str, torch.Tensor]]:
-        tensors = to_tensors(inputs, self.dtype, self.options.device)
+        tensors = to_tensors(inputs, self.dtype, self.options["device"])
 
         def call() -> dict[str, torch.Tensor]:
             outputs = self.source.outputs(tensors)
-            if self.options.device == "mps":
+            if self.options["device"] == "mps":
                 torch.mps.synchronize()
             return outputs
 
@@ -37,7 +43,7 @@ class TorchSession(Session):
         return to_arrays(result)
 
     def placement(self) -> Placement:
-        asked = self.options.device
+        asked = self.options["device"]
         weights = Counter(tensor.device.type for tensor in self.module.parameters())
         problems = tuple(
             f"torch was asked for {asked}, but has weights or outputs on {device}."
@@ -54,7 +60,7 @@ class TorchSession(Session):
 
 
 def load(port: Port, options: BackendOptions) -> Session:
-    if options.device == "mps" and not torch.backends.mps.is_available():
+    if options["device"] == "mps" and not torch.backends.mps.is_available():
         raise UnavailableError("torch has no MPS device on this host: it needs a Mac's GPU.")
     torch.set_num_threads(options.threads)
-    return TorchSession(Source.loads(port.source), options)
+    return TorchSession(port.source, options)

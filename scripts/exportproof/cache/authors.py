@@ -19,10 +19,11 @@ LARGE = {"mlx", "numpy", "safetensors", "torch", "transformers"}
 INQUISITIVE = ("importlib.metadata", "inspect", "linecache", "platform", "sysconfig", "tempfile")
 ON_THE_WAY = {"realpath", "resolve", "makedirs", "mkdir", "rmtree", "which", "_fill_cache"}
 ON_THE_WAY |= {"glob", "rglob", "_iglob", "walk", "_walk"}
-STEP_ENTRY = str(PACKAGE / "steps" / "isolation.py")
+STEP_ENTRY = str(PACKAGE / "engine" / "isolation.py")
 STDLIB = Path(os.__file__).parent
 
 imported: set[str] = set()  # top-level modules that the user's own files import
+ours: set[str] = set()  # and the modules of this package that they do
 
 
 @dataclass

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType
 
 from exportproof.cache import authors
+from exportproof.cache.code import imported_names, inside_package
 
 listeners: list[Callable[[Path], None]] = []  # told of each module's file before it is read
 
@@ -26,18 +27,9 @@ def distrust() -> None:
         if authors.is_library(path):
             return trusting(self, fullname)
         source = self.get_data(self.path)
-        authors.imported.update(_imported_by(ast.parse(source, self.path)))
+        names = set(imported_names(ast.parse(source, self.path)))
+        authors.imported.update(name.partition(".")[0] for name in names)
+        authors.ours.update(inside_package(names))
         return self.source_to_code(source, self.path)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
-
-
-def _imported_by(tree: ast.AST) -> set[str]:
-    """The import system is not asked for a module that is loaded already, so the source is."""
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
-    return {name.partition(".")[0] for name in names}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from exportproof.cache.digests import digest_of, hash_file
-from exportproof.cache.keys import result_digest
+from exportproof.cache.origins import result_digest
 from exportproof.errors import ExportproofError
 from exportproof.records import files
 from exportproof.records.manifest import FILE as MANIFEST
@@ -35,6 +35,11 @@ def record_in(folder: Path) -> Provenance | None:
         return None
     sound = step.digest == result_digest(step.files, step.error) and all(map(is_inside, step.files))
     return step if sound else None
+
+
+def is_placeholder(record: Path) -> bool:
+    """Whether a step.json is empty, as where a cluster's node of another kind did the step."""
+    return record.is_file() and not record.stat().st_size
 
 
 def manifest_in(folder: Path) -> Manifest | None:

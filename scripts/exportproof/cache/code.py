@@ -2,13 +2,12 @@
 
 import ast
 import functools
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 from exportproof.cache.digests import Digests, digest_of, files_under
 from exportproof.locations import PACKAGE
 
-EVERY_STEP = ("launch", "steps.__main__")
+REGISTRY = "registry.py"  # a key covers the entries that it uses instead
 
 
 class CodeDigests:
@@ -18,22 +17,27 @@ class CodeDigests:
         self._imports = functools.cache(self._read_imports)
         self.of = functools.cache(self._closure)
 
-    def _closure(self, roots: tuple[str, ...]) -> str:
-        """A root that is a package brings every file in it, templates and data too."""
-        pending = ["__init__.py"]
-        for root in (*EVERY_STEP, *roots):
+    def _closure(self, roots: tuple[str, ...], imported: tuple[str, ...] = ()) -> str:
+        """A root that is a package brings every file in it. One that is `imported` does not."""
+        pending = [
+            "__init__.py",
+            "parts.py",
+            *(f for name in imported for f in _files_of_module(name)),
+        ]
+        for root in roots:
             pending += [*_files_of_root(root), *_files_of_module(root)]
         seen: dict[str, str | None] = {}
         while pending:
             name = pending.pop()
-            if name not in seen:
+            if name not in seen and name != REGISTRY:
                 seen[name] = self._file(name)
                 pending += self._imports(name) if name.endswith(".py") else ()
         return digest_of(sorted(seen.items()))
 
     def _read_imports(self, name: str) -> list[str]:
         def parse() -> str:
-            return " ".join(sorted(set(_imported_names(name))))
+            tree = ast.parse((PACKAGE / name).read_bytes())
+            return " ".join(sorted(inside_package(imported_names(tree))))
 
         modules = self._digests.remembered(f"imports:{name}:{self._file(name)}", parse)
         return [file for module in modules.split() for file in _files_of_module(module)]
@@ -54,15 +58,14 @@ def _files_of_module(module: str) -> list[str]:
     return own + (_files_of_module(module.rpartition(".")[0]) if "." in module else [])
 
 
-def _imported_names(name: str) -> Iterator[str]:
-    package = ["exportproof", *Path(name).parent.parts]
-    for node in ast.walk(ast.parse((PACKAGE / name).read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = []
-            if isinstance(node, ast.ImportFrom):
-                prefix = package[: len(package) + 1 - node.level] if node.level else []
-                prefix += [node.module] if node.module else []
-            for alias in node.names:
-                top, _, inside = ".".join([*prefix, alias.name]).partition(".")
-                if top == "exportproof" and inside:
-                    yield inside
+def imported_names(tree: ast.AST) -> Iterator[str]:
+    """What some source imports by an absolute name, as all of this package's modules do."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def inside_package(names: Iterable[str]) -> set[str]:
+    return {name.partition(".")[2] for name in names if name.startswith("exportproof.")}

@@ -16,6 +16,7 @@ class Seen:
     files: dict[str, str] = field(default_factory=dict)  # the stamp of each; it may be missing
     searches: list[Search] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)  # top-level modules, found or not
+    ours: list[str] = field(default_factory=list)  # modules of this package
     packages: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)  # by someone else, after it was used
     rewritten: list[str] = field(default_factory=list)  # by the code itself, after it read it
@@ -24,7 +25,7 @@ class Seen:
     def add(self, other: "Seen") -> None:
         self.changed += [f for f, stamp in other.files.items() if self.files.get(f, stamp) != stamp]
         self.files |= other.files
-        for name in ("searches", "imports", "packages", "changed", "rewritten", "created"):
+        for name in ("searches", "imports", "ours", "packages", "changed", "rewritten", "created"):
             getattr(self, name).extend(getattr(other, name))
 
 

@@ -17,7 +17,7 @@ from exportproof.records.provenance import FILE, Provenance
 
 @dataclass(frozen=True)
 class Receipt:
-    """Says that a step is done, and where its results are. It is the output that Snakemake sees."""
+    """Where a step's results are, with a copy of their step.json, which Snakemake may delete."""
 
     folder: str  # relative to results/
     provenance: Provenance
@@ -85,13 +85,13 @@ class Store:
         return self.visible.holds(self.results / receipt.folder, receipt.provenance)
 
     def show(self, step_id: str, receipt: Receipt) -> None:
-        """Put an entry's files into their visible folder, and then write the receipt."""
+        """Write the receipt, and put its entry's files into their visible folder."""
         self.mend(step_id)
+        self.receipt_file(step_id).parent.mkdir(parents=True, exist_ok=True)
+        files.write(self.receipt_file(step_id), receipt)
         if not self.shown(receipt):
             step = receipt.provenance
             self.visible.fill(self.results / receipt.folder, step, self.entry(step.key))
-        self.receipt_file(step_id).parent.mkdir(parents=True, exist_ok=True)
-        files.write(self.receipt_file(step_id), receipt)
         self.digests.save()
 
     def mend(self, step_id: str) -> None:

@@ -11,13 +11,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from exportproof.cache.claims import claims, intruders, occupant, record_in
+from exportproof.cache.claims import claims, intruders, is_placeholder, occupant, record_in
 from exportproof.cache.digests import Digests
 from exportproof.cache.placing import place, stands_alone
 from exportproof.records import files
 from exportproof.records.provenance import FILE, Provenance
 
 SET_ASIDE = "set-aside"
+DIRECTORY_STAMP = ".snakemake_timestamp"  # in a package that was asked for by its path
 OUTCOME = "summary.json"  # the first to go and the last to come: no kill leaves a pass half shown
 
 
@@ -57,7 +58,8 @@ class Visible:
                 (folder / name).unlink()
             else:
                 self._vacate(folder, name)
-            (folder / name).with_name(files.DRAFT).unlink(missing_ok=True)
+            for leftover in (files.DRAFT, DIRECTORY_STAMP):
+                (folder / name).with_name(leftover).unlink(missing_ok=True)
             remove_empty_parents(folder, name)
 
     def move(self, source: Path, target: Path) -> None:
@@ -87,7 +89,9 @@ class Visible:
         files.replace(folder / FILE, files.encode(step))
 
     def _vacate(self, folder: Path, name: str) -> None:
-        if found := occupant(folder, name):
+        if name == FILE and is_placeholder(folder / name):
+            (folder / name).unlink()
+        elif found := occupant(folder, name):
             self._set_aside(folder / found, "is not what exportproof wrote there")
 
     def _set_aside(self, path: Path, reason: str) -> None:

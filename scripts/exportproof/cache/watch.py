@@ -89,7 +89,7 @@ def forget() -> None:
     """A forked step starts with nothing seen but what was adopted."""
     _State.sightings, _State.workers = copy.deepcopy(_state.inherited), Seen()
     _State.has_users_code = False
-    for names in (packages, _sought, authors.imported):
+    for names in (packages, _sought, authors.imported, authors.ours):
         names.clear()
 
 
@@ -104,6 +104,7 @@ def seen() -> Seen:
         loaded = {name for name in names - sys.stdlib_module_names if name in sys.modules}
         owners = {owner.name for n in loaded - authors.LARGE for owner in authors.owners_of(n)}
     found.imports, found.packages = sorted(names), sorted(packages | owners | names & authors.LARGE)
+    found.ours = sorted(authors.ours)
     found.add(_state.workers)
     return found
 

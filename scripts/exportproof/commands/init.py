@@ -10,22 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from exportproof.errors import ExportproofError
-
-CASES = {
-    "ctc": ("clips.csv", "the columns `audio` and `label`, or a folder of audio"),
-    "text-classification": ("texts.csv", "the columns `text` and `label`"),
-    "embedding": ("sentences.txt", "a text a line"),
-    "image-classification": ("images/", "a folder, or a table with `image` and `label`"),
-    "decision": ("cases.jsonl", "an object a line, with `state` and `questions`"),
-    "label-scoring": ("cases.jsonl", "an object a line, with `text` and `labels`"),
-}
-ARRAYS = ("inputs/", "one .npz a case, keyed by forward()'s argument names")
-LENGTHS = {
-    "ctc": (48_000, "samples"),
-    "text-classification": (128, "tokens"),
-    "embedding": (128, "tokens"),
-    "denoiser": (64, "latent pixels a side"),
-}
+from exportproof.parts import ANY_TASK
+from exportproof.registry import TASKS
 
 
 @dataclass(frozen=True)
@@ -67,7 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     if starter.has_code:
         print("The checkpoint brings code. Read it before you set `trust_remote_code: true`.")
     if starter.needs_cases:
-        print(f"Save its inputs in {output.parent / ARRAYS[0]}: {ARRAYS[1]}.")
+        name, form = TASKS[ANY_TASK].cases
+        print(f"Save its inputs in {output.parent / name}: {form}.")
     print(f"Next: exportproof run {shlex.quote(str(output))}")
     return 0
 
@@ -75,8 +62,8 @@ def run(arguments: argparse.Namespace) -> int:
 def describe_source(source: str, revision: str | None, home: Path) -> Starter:
     """No weights are fetched, and no code is run. Paths are made relative to `home`."""
     from exportproof.config.paths import is_code, is_hub_id
-    from exportproof.config.specs import CheckpointFolder
     from exportproof.sources.selection import has_weights
+    from exportproof.sources.specs import CheckpointFolder
 
     path = Path(source).expanduser()
     if is_hub_id(source) and not is_code(source) and not path.exists():
@@ -88,7 +75,7 @@ def describe_source(source: str, revision: str | None, home: Path) -> Starter:
         if not function.isidentifier() or not Path(file).is_file():
             raise ExportproofError(f'{source} must be "file.py:function", in a file that exists.')
         written = f"{_relative(Path(file), home)}:{function}"
-        return Starter(_name(Path(file).stem), written, "tensors", needs_cases=True)
+        return Starter(_name(Path(file).stem), written, ANY_TASK, needs_cases=True)
     if not path.is_dir() or not has_weights(CheckpointFolder(path).needed()):
         raise ExportproofError(
             f'{source} is no Hub id, no "file.py:function", and no folder with a .safetensors or '
@@ -98,9 +85,9 @@ def describe_source(source: str, revision: str | None, home: Path) -> Starter:
 
 
 def _from_hub(repo: str, revision: str | None) -> Starter:
-    from exportproof.config.specs import HubRepo
     from exportproof.sources.hub import Snapshot
     from exportproof.sources.selection import has_weights, needed_files
+    from exportproof.sources.specs import HubRepo
 
     with tempfile.TemporaryDirectory() as scratch:
         snapshot = Snapshot(HubRepo(repo, revision, "pin.json"), Path(scratch))
@@ -135,14 +122,15 @@ def render(starter: Starter) -> str:
     if starter.has_code:
         model += ["# trust_remote_code: true  # the checkpoint brings code: read it first"]
     model += [f"task: {starter.task}"]
-    cases, form = CASES.get(starter.task, ARRAYS)
+    entry = TASKS[starter.task]
+    cases, form = entry.cases
     if starter.needs_cases:
         model += [f"cases: {cases}  # {form}"]
     else:
         model += ["# A pass speaks only for its cases, so put yours in place of the built-in ones."]
         model += [f"# cases: {cases}  # {form}"]
-    if starter.task in LENGTHS:
-        model += ["# length: {}  # of static artifacts, in {}".format(*LENGTHS[starter.task])]
+    if entry.length:
+        model += ["# length: {}  # of static artifacts, in {}".format(*entry.length)]
     model += ["artifacts:"]
     for name, settings in DEFAULT_ARTIFACTS.items():
         pairs = ", ".join(f"{key}: {str(value).lower()}" for key, value in settings.items())

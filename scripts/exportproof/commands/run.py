@@ -6,12 +6,14 @@ import re
 import sys
 from pathlib import Path
 
-from exportproof.disks import FullDiskError, is_full
+from exportproof.engine.disks import FullDiskError, is_full
 from exportproof.errors import ExportproofError
 from exportproof.locations import WORKFLOW
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 TARGETS = ("checkpoints", "exports", "fixtures", "summary", "gate")
+OUTPUTS = "summary|report|manifest|bench|ops|model|step|verdicts|diagnoses"
+TARGET_PATH = re.compile(rf"(\./)?results/(.+/)?({OUTPUTS})\.\w+/?")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from exportproof.config.loading import read_config
+    from exportproof.config.spelling import read_config
 
     config, flags = split_config(arguments.passed_on)
     for file in filter(None, [config, *_config_files(flags)]):
@@ -47,9 +49,11 @@ def run(arguments: argparse.Namespace) -> int:
 def split_config(words: list[str]) -> tuple[Path | None, list[str]]:
     """The config comes first, or is told from the values of Snakemake's flags by its suffix."""
     for index, word in enumerate(words):
-        first = index == 0 and not word.startswith("-") and word not in TARGETS
+        is_target = word in TARGETS or TARGET_PATH.fullmatch(word)
+        first = index == 0 and not word.startswith("-")
         is_value = index > 0 and words[index - 1].endswith(("configfile", "configfiles", "profile"))
-        if first or (word.lower().endswith(CONFIG_SUFFIXES) and "=" not in word and not is_value):
+        is_named = word.lower().endswith(CONFIG_SUFFIXES) and "=" not in word and not is_value
+        if (first or is_named) and not is_target:
             return Path(word), words[:index] + words[index + 1 :]
     return None, words
 

@@ -1,1 +1,1 @@
-"""The config, checked and expanded to a plan of steps. No ML library is imported here."""
+"""What the user asked for: the config, checked and resolved. It imports no ML library."""

@@ -12,16 +12,18 @@ from exportproof.config.folders import artifacts_in, tokenizer_files
 from exportproof.config.paths import Project, hub_repo
 from exportproof.config.problems import ConfigError, choose
 from exportproof.config.schema import DEFAULT_ARTIFACTS, ArtifactConfig, ModelConfig
-from exportproof.config.specs import ExportSpec
+from exportproof.exporting.specs import ExportSpec
+from exportproof.parts import CHECKPOINT, HANDWRITTEN
 from exportproof.records.artifacts import ExportOptions, Selector
-from exportproof.registry import FORMATS, PORTABLE_RUNTIME, RUNTIMES, format_of, is_graphless
+from exportproof.registry import FORMATS, RUNTIMES, format_of
 
-CHECKPOINT = "checkpoint"
 PRECISIONS = list(dict.fromkeys(p for entry in FORMATS.values() for p in entry.precisions))
 
 
 @dataclass(frozen=True)
-class Artifact:
+class ResolvedArtifact:
+    """An entry of `artifacts`, checked and with its defaults."""
+
     name: str
     export: ExportSpec | None  # without its `conversion`; None for the source itself
     gates: dict[str, Any]  # as written, the artifact's over the model's
@@ -34,7 +36,7 @@ class Artifact:
     sibling: str | None = None  # a ready-made .npz, or another artifact
 
     @classmethod
-    def of_source(cls, model: ModelConfig) -> "Artifact":
+    def of_source(cls, model: ModelConfig) -> "ResolvedArtifact":
         return cls(CHECKPOINT, None, model.gates.model_dump(exclude_none=True))
 
     @property
@@ -45,19 +47,14 @@ class Artifact:
     def precision(self) -> str:
         return self.export.precision if self.export else "fp32"
 
-    @property
-    def graphless(self) -> bool:
-        return is_graphless(self.format)
 
-    @property
-    def weight_loaders(self) -> list[str]:
-        """The code that puts its weights into the source."""
-        return [f"formats.{self.format}.weights"] if self.graphless else []
+def holds_only_weights(format: str) -> bool:
+    return format in FORMATS and bool(FORMATS[format].graph)
 
 
 def resolve_artifacts(
     model_name: str, model: ModelConfig, backends: list[Backend], project: Project
-) -> list[Artifact]:
+) -> list[ResolvedArtifact]:
     section = f"models.{model_name}.artifacts"
     if isinstance(model.artifacts, str):
         entries = artifacts_in(section, project.path(section, model.artifacts), model)
@@ -82,7 +79,7 @@ def resolve_artifacts(
 
 def _resolve(
     key: str, pin: str, name: str, entry: ArtifactConfig, model: ModelConfig, project: Project
-) -> Artifact:
+) -> ResolvedArtifact:
     def only(kind: str, *allowed: str) -> None:
         others = set(ArtifactConfig.model_fields) - {*allowed, "precision", "required", "gates"}
         for unused in entry.given(*sorted(others)):
@@ -92,12 +89,12 @@ def _resolve(
     if entry.python is not None:
         only("a hand-written port", "python", "depends_on", "dynamic", "length", "reference")
         code = project.code(f"{key}.python", entry.python, entry.depends_on)
-        export = ExportSpec("python", _precision(key, entry, PRECISIONS), python=code)
+        export = ExportSpec(HANDWRITTEN, _precision(key, entry, PRECISIONS), python=code)
     elif entry.path is not None:
         hub_keys = ("repo", "revision") if entry.repo else ()
         only("a ready-made file", "path", "format", "length", "tokenizer", "reference", *hub_keys)
         export = _ready_made(key, pin, entry, entry.path, project)
-        if is_graphless(export.format):
+        if holds_only_weights(export.format):
             export = _weights_only(key, entry, export, model, project)
             options = ExportOptions(export.precision)
     elif entry.repo is not None:
@@ -116,14 +113,14 @@ def _resolve(
     if entry.dynamic and entry.length:
         raise ConfigError(f"{key}.length", "is the size of a static artifact, and this is dynamic.")
     # Weights fix no shape, so they take any that the source does, unless a length is asked for.
-    graphless = is_graphless(export.format)
-    return Artifact(
+    any_shape = holds_only_weights(export.format)
+    return ResolvedArtifact(
         name=name,
         export=export,
         gates=model.gates.model_dump(exclude_none=True) | entry.gates.model_dump(exclude_none=True),
         options=options,
         search=entry.keep_fp32 == "auto",
-        dynamic=entry.dynamic or (graphless and not entry.length and not entry.given("dynamic")),
+        dynamic=entry.dynamic or (any_shape and not entry.length and not entry.given("dynamic")),
         length=entry.length,
         required=entry.required,
     )
@@ -134,8 +131,11 @@ def _precision(key: str, entry: ArtifactConfig, known: Any, of: str = "a port") 
 
 
 def _selectors(key: str, entry: ArtifactConfig, export: ExportSpec) -> tuple[Selector, ...]:
-    if entry.keep_fp32 and (export.format != "coreml" or export.precision != "fp16"):
-        raise ConfigError(f"{key}.keep_fp32", "needs `format: coreml` and `precision: fp16`.")
+    if entry.keep_fp32 and export.precision not in FORMATS[export.format].keeps_fp32:
+        ways = (
+            f"`format: {n}` and `precision: {p}`" for n, f in FORMATS.items() for p in f.keeps_fp32
+        )
+        raise ConfigError(f"{key}.keep_fp32", f"needs {', or '.join(ways)}.")
     if entry.keep_fp32 == "auto":
         return ()
     for index, selector in enumerate(entry.keep_fp32):
@@ -148,7 +148,7 @@ def _ready_made(
     key: str, pin: str, entry: ArtifactConfig, path: str, project: Project
 ) -> ExportSpec:
     format = format_of(path)
-    if format is None:
+    if not format:
         suffixes = ", ".join(suffix for known in FORMATS.values() for suffix in known.suffixes)
         raise ConfigError(f"{key}.path", f'is "{path}", which does not end in one of {suffixes}.')
     if entry.format not in (None, format):
@@ -197,11 +197,11 @@ def _weights_only(
 
 def _with_reference(
     key: str,
-    artifact: Artifact,
+    artifact: ResolvedArtifact,
     entries: dict[str, ArtifactConfig],
     model: ModelConfig,
     project: Project,
-) -> Artifact:
+) -> ResolvedArtifact:
     own = entries[artifact.name].reference
     written = own or model.reference
     key = f"{key if own else key.partition('.artifacts.')[0]}.reference"
@@ -214,7 +214,8 @@ def _with_reference(
     if written not in entries and (written.endswith(".npz") or project.locate(written).is_dir()):
         return dataclasses.replace(artifact, stored=project.path(key, written))
     sibling = choose(key, written, entries, "a stored .npz or an artifact of this model")
-    if format_of(entries[sibling].path or "") not in PORTABLE_RUNTIME:
+    format = FORMATS.get(format_of(entries[sibling].path))
+    if not (format and format.runtime):
         raise ConfigError(
             key, f'is "{sibling}", but only an ONNX or Core ML file can be a reference.'
         )

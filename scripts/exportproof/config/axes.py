@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from exportproof.config.artifacts import Artifact
+from exportproof.config.artifacts import ResolvedArtifact
 from exportproof.config.folders import VARIANTS
 from exportproof.config.problems import ConfigError, choose, did_you_mean
-from exportproof.config.quantities import QuantityError, whole
-from exportproof.config.specs import WorkloadSpec
+from exportproof.fixtures.specs import WorkloadSpec
+from exportproof.quantities import QuantityError, whole
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Axes:
         return sizes
 
 
-def graphs_of(artifacts: Sequence[Artifact]) -> dict[str, str]:
+def graphs_of(artifacts: Sequence[ResolvedArtifact]) -> dict[str, str]:
     """`ssl_quant` is a variant of `ssl`, and so is any artifact that has `ssl` as its reference
     and another precision."""
     precisions = {artifact.name: artifact.precision for artifact in artifacts}

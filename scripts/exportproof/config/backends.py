@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from exportproof.config.paths import Project
 from exportproof.config.problems import ConfigError, choose
 from exportproof.config.schema import BackendConfig
-from exportproof.config.specs import Interpreter
+from exportproof.parts import HANDWRITTEN, RuntimeEntry
 from exportproof.records.runs import BackendOptions
-from exportproof.registry import RUNTIMES, RuntimeEntry
+from exportproof.registry import RUNTIMES
+from exportproof.workers.specs import Interpreter
 
-COMPUTE_UNITS = ("cpu", "cpu_and_gpu", "cpu_and_ne", "all")
 OPTIONS = sorted({option for runtime in RUNTIMES.values() for option in runtime.options})
 
 
@@ -35,34 +35,36 @@ def resolve_backends(entries: list[BackendConfig], threads: int, project: Projec
         for index, entry in enumerate(entries)
         for backend in _resolve(f"backends[{index}]", entry, threads, project)
     ]
-    if not any(backend.takes("python") for backend in backends):
-        backends.append(Backend("python", BackendOptions("python", threads)))
+    if not any(backend.takes(HANDWRITTEN) for backend in backends):
+        backends.append(Backend(HANDWRITTEN, BackendOptions.of(HANDWRITTEN, threads)))
     return backends
 
 
 def _resolve(key: str, entry: BackendConfig, threads: int, project: Project) -> list[Backend]:
-    """A list of thread counts or compute units is a sweep, with a backend for each value."""
+    """One backend or, where an option such as `threads` is a list, one for each value."""
     written = entry.runtime or entry.name
     if written is None:
         raise ConfigError(key, f"needs a `runtime`: one of {', '.join(RUNTIMES)}.")
     runtime = choose(key, written, RUNTIMES, "a runtime")
+    declared, given = RUNTIMES[runtime].options, {"threads": [threads]}
     for option in entry.given(*OPTIONS):
-        if option not in RUNTIMES[runtime].options:
+        if option not in declared:
             takers = " and ".join(name for name, r in RUNTIMES.items() if option in r.options)
             raise ConfigError(f"{key}.{option}", f"does not apply to {runtime}, only to {takers}.")
-    if not entry.compute_units:
-        raise ConfigError(f"{key}.compute_units", "is empty. Fill it in, or leave it out.")
-    for units in entry.compute_units:
-        choose(f"{key}.compute_units", units, COMPUTE_UNITS, "a set of compute units")
+        value = getattr(entry, option)
+        given[option] = value if isinstance(value, list) else [value]
+        if isinstance(choices := declared[option].kind, tuple):
+            for word in given[option]:
+                choose(f"{key}.{option}", str(word), choices, f"one that {runtime} takes")
 
-    counts = entry.threads if isinstance(entry.threads, list) else [entry.threads or threads]
-    fixed = entry.model_dump(include=set(OPTIONS) - {"threads", "compute_units"})
     backends = []
-    for count, units in itertools.product(counts, entry.compute_units):
-        name = entry.name or runtime
-        name += f"-{units}" if len(entry.compute_units) > 1 else ""
-        name += f"-t{count}" if len(counts) > 1 else ""
-        options = BackendOptions(runtime, threads=count, compute_units=units, **fixed)
+    for values in itertools.product(*given.values()):
+        chosen = dict(zip(given, values, strict=True))
+        swept = (f"{declared[o].sweep}{v}" for o, v in chosen.items() if len(given[o]) > 1)
+        name, options = (
+            "-".join([entry.name or runtime, *swept]),
+            BackendOptions.of(runtime, **chosen),
+        )
         backends.append(Backend(name, options, entry.required, _interpreter(entry, project)))
     return backends
 

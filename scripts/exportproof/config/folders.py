@@ -8,15 +8,9 @@ from pathlib import Path
 
 from exportproof.config.problems import ConfigError
 from exportproof.config.schema import ArtifactConfig, ModelConfig
+from exportproof.exporting.specs import TOKENIZER_FILES, TOKENIZER_SETTINGS
 from exportproof.registry import format_of
 
-TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "spiece.model", "merges.txt")
-TOKENIZER_SETTINGS = (
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "vocab.json",
-    "config.json",
-)
 # A file named <graph>_<suffix> is that graph at a lower precision.
 VARIANTS = {"quant": "int8", "quantized": "int8", "int8": "int8", "fp16": "fp16"}
 

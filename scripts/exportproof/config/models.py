@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from exportproof.cases.reading import read_cases
-from exportproof.config.artifacts import CHECKPOINT, Artifact, resolve_artifacts
+from exportproof.config.artifacts import ResolvedArtifact, holds_only_weights, resolve_artifacts
 from exportproof.config.axes import Axes, graphs_of, resolve_sizes
 from exportproof.config.backends import Backend
 from exportproof.config.folders import read_meta
@@ -13,22 +13,16 @@ from exportproof.config.pipelines import resolve_pipelines
 from exportproof.config.probes import resolve_probes
 from exportproof.config.problems import ConfigError, choose
 from exportproof.config.schema import ModelConfig
-from exportproof.config.specs import (
-    CheckpointFolder,
-    CheckpointSpec,
-    Code,
-    ModelSpec,
-    ProbeRules,
-    WorkloadSpec,
-)
 from exportproof.errors import ExportproofError
+from exportproof.fixtures.specs import ProbeRules, WorkloadSpec
+from exportproof.parts import ANY_TASK, CHECKPOINT
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.pipelines import Pipeline
 from exportproof.registry import TASKS, format_of
 from exportproof.sources.selection import has_weights
+from exportproof.sources.specs import CheckpointFolder, CheckpointSpec, Code, ModelSpec
 
-TASK_OPTIONS = sorted({option for task in TASKS.values() for option in task.options})
-FILE_OPTIONS = {"sentencepiece"}
+TASK_OPTIONS = {name: option for task in TASKS.values() for name, option in task.options.items()}
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class Model:
     spec: ModelSpec
     cases: Path | None
     length: int | None
-    artifacts: list[Artifact]  # with the source first, where a backend takes it
+    artifacts: list[ResolvedArtifact]  # with the source first, where a backend takes it
     outputs: dict[str, OutputRule]
     axes: Axes
     workloads: dict[str, WorkloadSpec]
@@ -54,16 +48,20 @@ def resolve_model(
     name: str, config: ModelConfig, backends: list[Backend], project: Project
 ) -> Model:
     key = f"models.{name}"
-    if config.source is None and config.reference is None and (own := _gguf(config, project)):
+    if (
+        config.source is None
+        and config.reference is None
+        and (own := _file_of_weights(config, project))
+    ):
         config = config.model_copy(update={"source": own})
     checkpoint = _source(name, config, project)
     spec = _task(key, config, checkpoint, project)
     artifacts = resolve_artifacts(name, config, backends, project)
     if checkpoint is not None and any(backend.takes(CHECKPOINT) for backend in backends):
-        artifacts.insert(0, Artifact.of_source(config))
+        artifacts.insert(0, ResolvedArtifact.of_source(config))
     if not artifacts:
         raise ConfigError(key, "has no artifact that a listed backend takes. Add to `backends`.")
-    if spec.task == "tensors" and config.given("length"):
+    if spec.task == ANY_TASK and config.given("length"):
         raise ConfigError(
             f"{key}.length", "does not apply to tensors: the first case sets the shapes."
         )
@@ -90,13 +88,13 @@ def resolve_model(
     )
 
 
-def _gguf(config: ModelConfig, project: Project) -> str | None:
-    """The first local GGUF file, which may hold a whole checkpoint, as xDecision's do."""
+def _file_of_weights(config: ModelConfig, project: Project) -> str | None:
+    """The first local one among the artifacts. It may hold a whole checkpoint."""
     if isinstance(config.artifacts, str):
         paths = [str(path) for path in sorted(project.locate(config.artifacts).glob("[!.]*"))]
     else:
         paths = [a.path for a in (config.artifacts or {}).values() if a.path and not a.repo]
-    found = (path for path in paths if format_of(path) == "gguf")
+    found = (path for path in paths if holds_only_weights(format_of(path)))
     return next((path for path in found if project.locate(path).is_file()), None)
 
 
@@ -119,8 +117,8 @@ def _source(name: str, config: ModelConfig, project: Project) -> CheckpointSpec 
     refuse(("depends_on",), "the source is not a function")
     if project.locate(source).exists() or not is_hub_id(source):
         refuse(("revision", "subfolder"), "the source is a local folder")
-        if format_of(source) == "gguf":
-            return CheckpointSpec(gguf=project.path(f"{key}.source", source))
+        if holds_only_weights(format_of(source)):
+            return CheckpointSpec(packed=project.path(f"{key}.source", source))
         folder = CheckpointFolder(project.path(f"{key}.source", source))
         if not folder.path.is_dir() or not has_weights(folder.needed()):
             raise ConfigError(
@@ -147,7 +145,7 @@ def _task(
     builder = checkpoint.builder if checkpoint else None
     task: str | Code | None = config.task
     if config.task is None:
-        task = "tensors" if builder or checkpoint is None else None
+        task = ANY_TASK if builder or checkpoint is None else None
     elif is_code(config.task):
         task = project.code(f"{key}.task", config.task)
     else:
@@ -160,7 +158,7 @@ def _task(
         takers = [name for name, entry in TASKS.items() if option in entry.options]
         if task is not None and task not in takers:
             raise ConfigError(f"{key}.{option}", f"applies only to the task {' or '.join(takers)}.")
-        if option in FILE_OPTIONS:
+        if TASK_OPTIONS[option].kind == "file":
             files[option] = project.path(f"{key}.{option}", getattr(config, option))
         else:
             options[option] = getattr(config, option)
@@ -169,7 +167,7 @@ def _task(
 
 def _cases(key: str, config: ModelConfig, spec: ModelSpec, project: Project) -> Path | None:
     if config.cases is None:
-        if spec.builder and spec.task == "tensors" and not _has_signatures(config):
+        if spec.builder and spec.task == ANY_TASK and not _has_signatures(config):
             raise ConfigError(
                 f"{key}.cases",
                 "is missing, and a function does not say what it takes. Give a folder with one "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from exportproof.config.problems import ConfigError, did_you_mean
-from exportproof.config.specs import Code, HubRepo
+from exportproof.sources.specs import Code, HubRepo
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
-from exportproof.config.artifacts import Artifact
+from exportproof.config.artifacts import ResolvedArtifact
 from exportproof.config.axes import from_meta, graphs_of
 from exportproof.config.problems import ConfigError, choose
-from exportproof.config.quantities import quantity
 from exportproof.config.schema import ModelConfig, PipelineConfig
+from exportproof.quantities import quantity
 from exportproof.records.pipelines import Pipeline, Stage, Variant
 
 
 def resolve_pipelines(
-    model_name: str, model: ModelConfig, artifacts: Sequence[Artifact], meta: Mapping[str, float]
+    model_name: str,
+    model: ModelConfig,
+    artifacts: Sequence[ResolvedArtifact],
+    meta: Mapping[str, float],
 ) -> tuple[Pipeline, ...]:
     pipelines = []
     for name, entry in model.pipelines.items():
@@ -37,7 +40,7 @@ def resolve_pipelines(
 
 
 def _by_precision(
-    key: str, entry: PipelineConfig, artifacts: Sequence[Artifact]
+    key: str, entry: PipelineConfig, artifacts: Sequence[ResolvedArtifact]
 ) -> tuple[Variant, ...]:
     """The graphs as listed, and then with each kind of sibling in their place, where it exists."""
     precisions = {artifact.name: artifact.precision for artifact in artifacts}

@@ -4,7 +4,7 @@ import re
 
 from exportproof.config.problems import ConfigError
 from exportproof.config.schema import ProbesConfig
-from exportproof.config.specs import ProbeRules, Tie
+from exportproof.fixtures.specs import ProbeRules, Tie
 
 AXIS = re.compile(r"(.+)\.([0-9]{1,2})")
 CONSTANT = re.compile(r"-?[0-9]{1,9}")

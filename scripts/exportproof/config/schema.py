@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -12,7 +13,11 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    create_model,
 )
+
+from exportproof.parts import RuntimeEntry, TaskEntry
+from exportproof.registry import RUNTIMES, TASKS
 
 DEFAULT_ARTIFACTS: dict[str, dict[str, Any]] = {
     "onnx": {"format": "onnx"},
@@ -69,6 +74,27 @@ class Section(BaseModel):
     def given(self, *keys: str) -> list[str]:
         """Those of the keys that the user wrote."""
         return [k for k in keys if k in self.model_fields_set and getattr(self, k) is not None]
+
+
+def _options_of(entries: Iterable[TaskEntry | RuntimeEntry]) -> type[Section]:
+    """A section with the keys that the registry declares. Their choices are checked later."""
+    kinds: dict[object, Any] = {
+        "count": Count,
+        "index": NonNegativeInt,
+        "integer": int,
+        "share": Share,
+    }
+    fields: dict[str, Any] = {}
+    for name, option in (pair for entry in entries for pair in entry.options.items()):
+        kind = kinds.get(option.kind, Text)
+        if option.sweep is not None:
+            kind |= Annotated[list[kind], Field(min_length=1)]  # type: ignore[valid-type]
+        fields[name] = (kind | None, None)
+    return create_model("Options", __base__=Section, **fields)
+
+
+TaskOptions: Any = _options_of(TASKS.values())
+RuntimeOptions: Any = _options_of(RUNTIMES.values())
 
 
 class GatesConfig(Section):
@@ -131,7 +157,7 @@ class ArtifactConfig(Section):
     gates: GatesConfig = GatesConfig()
 
 
-class ModelConfig(Section):
+class ModelConfig(TaskOptions, Section):
     source: Text | None = None
     revision: Text | None = None
     subfolder: Text | None = None
@@ -149,24 +175,13 @@ class ModelConfig(Section):
     workloads: dict[Name, WorkloadConfig] = {}
     pipelines: dict[Name, PipelineConfig] = {}
     options: dict[str, Any] = {}
-    sentencepiece: Text | None = None
-    blank_id: NonNegativeInt | None = None
-    piece_offset: int | None = None
-    slots: Count | None = None
 
 
-class BackendConfig(Section):
+class BackendConfig(RuntimeOptions, Section):
     name: Name | None = None
     runtime: Text | None = None
     required: bool | None = None
     python: Text | None = None
-    threads: Count | Annotated[list[Count], Field(min_length=1)] | None = None
-    inter_op_threads: Count = 1
-    provider: Literal["cpu", "mlx", "coreml", "openvino"] = "cpu"
-    min_placement: Share = 0.0
-    compute_units: Texts = ["all"]
-    device: Literal["cpu", "mps"] = "cpu"
-    dtype: Literal["float32", "float16"] = "float32"
 
 
 class BenchmarkConfig(Section):

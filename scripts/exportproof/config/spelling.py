@@ -1,15 +1,20 @@
 """Which of a document's scalars are text, and so stay as they were typed. The schema decides."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from exportproof.config.documents import Scalar
+from exportproof.config.documents import Scalar, read_document
 from exportproof.config.schema import Config
 
 NO_TEXT = (Any, int, float, bool)
+
+
+def read_config(file: Path) -> dict[str, Any]:
+    return as_typed(read_document(file))
 
 
 def as_typed(value: Any, annotation: Any = Config) -> Any:

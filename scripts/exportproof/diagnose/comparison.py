@@ -21,7 +21,7 @@ from exportproof.diagnose.trace import WEIGHTED, Node, Trace
 from exportproof.judge import fidelity
 from exportproof.judge.metrics import as_real
 from exportproof.records.verdicts import Diagnosis, LayerError
-from exportproof.sources.source import Source
+from exportproof.tasks.source import Source
 
 MODEL = "(model)"  # the root's name in the series, as its path is empty
 # These prepare an input for the module that it goes into.

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from exportproof.arrays import Array, Arrays
-from exportproof.sources.source import Source
+from exportproof.tasks.source import Source
 
 
 class Call(NamedTuple):

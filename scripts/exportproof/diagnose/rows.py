@@ -3,12 +3,11 @@
 import dataclasses
 import tempfile
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 
+from exportproof import parts
 from exportproof.arrays import load_arrays
-from exportproof.backends.launching import Launcher
-from exportproof.backends.loading import read_inputs
-from exportproof.config.specs import DiagnoseSpec
 from exportproof.diagnose.symptom import Symptom, examine
 from exportproof.diagnose.trace import Trace, Values
 from exportproof.errors import describe
@@ -16,25 +15,32 @@ from exportproof.judge.gates import gates_for
 from exportproof.judge.rows import RowFolders, held_precision
 from exportproof.judge.samples import Judge
 from exportproof.records import files
+from exportproof.records.fixtures import OutputRule
 from exportproof.records.runs import Run
 from exportproof.records.verdicts import Diagnosis
-from exportproof.sources.source import Source
-
-TRACED = {"mlx": "on MLX", "coreml": "in the emulator", "coreml-emulated": "in the emulator"}
-ON_ONNXRUNTIME = "on onnxruntime's CPU provider"
+from exportproof.registry import FORMATS
+from exportproof.tasks.source import Source
+from exportproof.workers.launcher import Launcher
+from exportproof.workers.specs import BackendSpec
 
 
 class FailingRow:
-    def __init__(self, spec: DiagnoseSpec, folders: RowFolders, source: Source, timeout: float):
+    def __init__(
+        self,
+        backend: BackendSpec,
+        rules: Mapping[str, OutputRule],
+        folders: RowFolders,
+        source: Source,
+        timeout: float,
+    ):
         self.folders, self.source, self.timeout = folders, source, timeout
-        self.backend = spec.runner.backend
-        self.row = Launcher(spec.runner, folders.fixture, folders.artifact, source.checkpoint)
+        self.row = Launcher(backend, folders.fixture, folders.artifact, source.checkpoint)
         artifact = self.row.artifact
         if folders.artifact and artifact and artifact.file and artifact.baseline != "source":
             source.weights = folders.artifact / artifact.file  # as the reference had them
         self.run = files.read(folders.run / "run.json", Run)
-        gates = gates_for(self.row.port.precision, self.backend.dtype, {})
-        self.judge = Judge(self.row.fixture, gates, spec.outputs, source.task)
+        gates = gates_for(self.row.port.precision, backend.options.dtype, {})
+        self.judge = Judge(self.row.fixture, gates, rules, source.task)
         self.held = held_precision(artifact, gates)
 
     def diagnosis(self, scratch: Path) -> Diagnosis:
@@ -87,7 +93,7 @@ class FailingRow:
                 f'The port has those values under the name "{symptom.swapped_with}", so no layer '
                 "is at fault. Name the outputs in the order in which the model returns them."
             )
-        if self.row.port.format not in ("onnx", "coreml"):
+        if not self.row.runtime.tracer:
             return "This row runs no ONNX or Core ML graph, so its inner values cannot be seen."
         if self.row.fixture.reference in (None, "stored", "artifact"):
             return "The reference is not a source model, so there are no layers to compare with."
@@ -98,31 +104,16 @@ class FailingRow:
 
         file = self.folders.fixture / "inputs" / symptom.sample.file
         inputs = {n: a for n, a in load_arrays(file).items() if n not in self.row.fixture.supplied}
-        traced = TRACED.get(self.backend.runtime, ON_ONNXRUNTIME)
-        comparison = Comparison(self.source, inputs, self._trace(file, values), symptom)
+        tracer = parts.module(str(self.row.runtime.tracer))
+        trace: Trace = tracer.trace(self.row, file, values, self.timeout)
+        comparison = Comparison(self.source, inputs, trace, symptom)
         gates = gates_for(self.held, "float32", {}) if self.held else self.judge.gates
-        found = comparison.diagnosis(gates.precision, traced)
+        found = comparison.diagnosis(gates.precision, trace.where)
         text = found.explanation
-        elsewhere = self.backend.runtime == "coreml" or self.backend.provider != "cpu"
-        if elsewhere and found.cause:
-            text += f" This was found {traced}, as the row's runtime does not show inner values."
+        if trace.stands_in and found.cause:
+            text += f" This was found {trace.where}, as the row's runtime "
+            text += "does not show inner values."
         return dataclasses.replace(found, explanation=text + self._advice(found))
-
-    def _trace(self, file: Path, values: Values) -> Trace:
-        path, inputs = Path(self.row.port.path), read_inputs(file, self.row.feeds())
-        if self.row.port.format == "coreml":
-            from exportproof.diagnose.mil_trace import MilTrace
-
-            return MilTrace(path, inputs, values)
-        from exportproof.diagnose.onnx_trace import OnnxTrace
-
-        if self.backend.runtime == "mlx":
-            request = {"inputs": file, "folder": values.folder}
-            self.row.call("diagnose.mlx_worker", request, type(None), self.timeout)
-            return OnnxTrace(path, inputs, values)
-        trace = OnnxTrace(path, inputs, values)
-        trace.run()
-        return trace
 
     def _advice(self, found: Diagnosis) -> str:
         artifact = self.row.artifact
@@ -136,6 +127,6 @@ class FailingRow:
             return " Try a precision with more bits."
         if self.judge.gates.precision == "fp32" or artifact.repair:
             return ""
-        if artifact.format == "coreml" and not artifact.foreign:
+        if FORMATS[artifact.format].repair and not artifact.foreign:
             return " Try keep_fp32: auto."
         return " Keep that part in FP32." if found.node else ""

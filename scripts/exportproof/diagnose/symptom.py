@@ -14,7 +14,7 @@ import numpy as np
 from exportproof.arrays import Array, Arrays, load_arrays
 from exportproof.diagnose.figures import percent, relative_error
 from exportproof.judge import fidelity
-from exportproof.judge.gates import NOISE_MULTIPLE
+from exportproof.judge.allowances import NOISE_MULTIPLE
 from exportproof.judge.metrics import as_real
 from exportproof.judge.others import load_others
 from exportproof.judge.outputs import Expected

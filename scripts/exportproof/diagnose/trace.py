@@ -49,6 +49,9 @@ class Values:
 
 
 class Trace(ABC):
+    where: str  # it ran, as in "on MLX"
+    stands_in = False  # for the row's own runtime, which does not show its inner values
+
     def __init__(
         self, nodes: Sequence[Node], inputs: Iterable[str], outputs: Iterable[str], values: Values
     ):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
-from exportproof.cache.claims import contents, record_in
+from exportproof.cache.claims import contents, is_placeholder, record_in
 from exportproof.evidence.integrity import Evidence
 from exportproof.records.manifest import FILE as MANIFEST
 from exportproof.records.manifest import NO_WEIGHTS
@@ -14,6 +14,7 @@ from exportproof.report import history
 # What a run writes for its own use.
 WORKING_FILES = re.compile(
     r"steps\.jsonl|logs/(gate|summary)\.log|[^/]+/revisions/[^/]+\.(json|files)"
+    r"|[^/]+/(verdicts|diagnoses)\.json"
     r"|[^/]+/logs/(checkpoint|parity|diagnose|benchmark|(export|fixture|qualify)/.+)\.log"
 )
 
@@ -29,6 +30,7 @@ def extras(evidence: Evidence) -> list[str]:
         name
         for name in _contents(evidence, "", known)
         if name not in known
+        and not (name.endswith(f"/{FILE}") and is_placeholder(results / name))
         and not WORKING_FILES.fullmatch(name)
         and not fnmatch(name, f"{history.FOLDER}/{history.ENTRY}")
     ]

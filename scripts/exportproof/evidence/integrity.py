@@ -6,7 +6,7 @@ from pathlib import Path
 
 from exportproof.cache.claims import is_inside, seal_of
 from exportproof.cache.digests import hash_file
-from exportproof.cache.keys import origin, result_digest
+from exportproof.cache.origins import origin, result_digest
 from exportproof.cache.store import Store
 from exportproof.errors import ExportproofError
 from exportproof.records import files

@@ -22,6 +22,7 @@ from exportproof.report.manifest import build_manifest, code_digest
 from exportproof.report.selection import Selection, row_folders
 from exportproof.report.wording import counted, listed
 from exportproof.report.writing import render
+from exportproof.tasks.loading import make_task
 from exportproof.tasks.protocol import Task
 
 # What must come out the same in every version, however its sentences and tables change.
@@ -82,7 +83,7 @@ def _derive(outcome: Verification) -> None:
             raise ExportproofError(f"{MANIFEST}: has no digest of {row.record}.")
     study = files.read(results / "study.json", Study)
     report = collect(results, study, Selection(list(manifest.rows), notes=list(manifest.notes)))
-    same_code = manifest.code == code_digest()
+    same_code = manifest.code == code_digest(report)
     outcome.problems += _missing_rows(report)
     for stored in report.records:
         found = _check_verdict(results, study, stored, same_code)
@@ -129,10 +130,15 @@ def _check_verdict(results: Path, study: Study, stored: RowRecords, same_code: b
     if "parity" in stored.steps and stored.steps["parity"].error:
         return []  # the judge itself broke, and the row is an error
     model = next(model for model in study.models if model.name == stored.place.model)
-    task = Task() if has_own_task(stored) else None
+    is_own = has_own_task(stored)
     folders = row_folders(results, stored.place)
-    derived = judge_row(folders, stored.planned.gates, model.outputs, task)
-    if task:
+    derived = judge_row(
+        folders,
+        stored.planned.gates,
+        model.outputs,
+        lambda name: Task() if is_own else make_task(name),
+    )
+    if is_own:
         derived = _with_answers(derived, stored.parity)
     sides = [stored.parity, derived]
     found = differences(*(p if same_code else _fields(p, LASTING) for p in sides))

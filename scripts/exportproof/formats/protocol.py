@@ -9,6 +9,13 @@
     inspect(path: Path) -> Inspection
     companions(path: Path) -> list[str]   # files that it needs beside it, relative to its folder
 
+A format that holds no graph has `weights_only.py` in place of `export.py`:
+
+    write(module, precision, checkpoint folder, folder) -> Path
+    examine(path, declared precision, module, checkpoint folder, folder) -> Inspection
+    load_file_into(module, path)
+    unpack(path, folder)                  # into a checkpoint, where the file is the `source`
+
 An export is canonical: no path, date or random id, so that equal models give equal bytes.
 """
 

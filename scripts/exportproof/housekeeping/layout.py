@@ -6,15 +6,15 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from exportproof.config.plan import Plan, Step
-from exportproof.config.specs import CheckpointSpec, ExportSpec, SummarySpec
-from exportproof.registry import FORMATS
+from exportproof.exporting.specs import ExportSpec
+from exportproof.plan.kinds import KINDS
+from exportproof.plan.specs import SummarySpec
+from exportproof.plan.steps import Plan, Step, place
+from exportproof.sources.specs import CheckpointSpec
 
-# One job does these steps for all of a model's rows, as each takes less than starting a process.
-PER_MODEL = ("parity", "diagnose")
 OF_ROWS = ("runs", "rows", "diagnoses")
 PER_HOST = (*OF_ROWS, "timings")
-JOURNALS = ("steps.jsonl", "logs/gate.log", "logs/summary.log")
+JOURNALS = ("steps.jsonl", "logs/gate.log")
 LOOSE_SUFFIXES = (".log", ".jsonl", ".json", ".files")
 REPORTS = (
     *("summary.json", "summary.md", "summary.tex", "summary.csv", "bench.csv", "ops.csv"),
@@ -29,7 +29,7 @@ TABLES = (
 
 def folders(plan: Plan) -> set[str]:
     """The steps' folders, less results/ itself."""
-    return {step.folder.format(host="*") for step in plan.steps} - {"."}
+    return {step.folder("*") for step in plan.steps} - {"."}
 
 
 def on_any_host(folder: str) -> str:
@@ -40,8 +40,8 @@ def on_any_host(folder: str) -> str:
 
 
 def loose_files(plan: Plan) -> set[str]:
-    """The files that no step.json lists, as they change: logs, and the Hub's revisions."""
-    found = {*JOURNALS, *(log_of(step.id) for step in plan.steps)}
+    """The files that no step.json lists, as they change: logs, indexes and Hub revisions."""
+    found = {*JOURNALS, *(name for step in plan.steps for name in loose_files_of(step.id))}
     for step in plan.steps:
         if isinstance(step.spec, CheckpointSpec | ExportSpec) and step.spec.hub:
             pin = PurePosixPath(step.spec.hub.pin)
@@ -49,12 +49,9 @@ def loose_files(plan: Plan) -> set[str]:
     return found
 
 
-def log_of(step_id: str) -> str:
-    """As the rules have it."""
-    kind, model, *rest = step_id.split("/")
-    if kind == "summary":
-        return "logs/summary.log"
-    return "/".join([model, "logs", kind, *([] if kind in PER_MODEL else rest)]) + ".log"
+def loose_files_of(step_id: str) -> list[str]:
+    kind, _, name = step_id.partition("/")
+    return [place(template, name) for template in (KINDS[kind].log, KINDS[kind].index) if template]
 
 
 def is_pin(path: Path) -> bool:
@@ -72,10 +69,7 @@ def foreseen(step: Step, host: str) -> Iterator[str]:
         yield from ("checkpoint.json", "files")
     elif isinstance(spec, ExportSpec):
         yield "artifact.json"
-        if ready := spec.file or spec.hub_file:
-            yield f"model{PurePosixPath(ready).suffix.lower()}"
-        elif spec.format in FORMATS:
-            yield f"model{FORMATS[spec.format].suffixes[0]}"
+        yield from filter(None, [spec.file_name])
     elif isinstance(spec, SummarySpec):
         yield from REPORTS
         models = [model.name for model in spec.study.models]

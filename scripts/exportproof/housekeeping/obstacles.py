@@ -5,12 +5,12 @@ from pathlib import Path
 
 from exportproof.cache.claims import claims, contents, intruders, occupant, record_in
 from exportproof.cache.store import Store
-from exportproof.config.plan import Plan, Step
 from exportproof.errors import ExportproofError
+from exportproof.hosts.identity import identity
 from exportproof.housekeeping import layout
+from exportproof.plan.steps import Plan, Step
 from exportproof.records.provenance import FILE
 from exportproof.report import history
-from exportproof.timing.identity import identity
 
 MOST_NAMED = 20
 TAKEN = "exportproof did not write it, and needs its name"
@@ -33,11 +33,11 @@ def refuse_obstacles(plan: Plan, store: Store, used: set[str]) -> None:
 
 def _obstacles(plan: Plan, store: Store, used: set[str]) -> Iterator[tuple[Path, str]]:
     results, loose = plan.results, layout.loose_files(plan)
-    folders = {folder.replace("*", identity().id) for folder in layout.folders(plan)}
+    folders = {folder.replace("*", plan.host) for folder in layout.folders(plan)}
     folders |= {history.FOLDER, *(name.rpartition("/")[0] for name in loose)}
     for path in _no_folders(results, folders):
         yield path, "is no folder, and exportproof needs its name for one"
-    for name in loose:  # Snakemake deletes a job's log before it starts
+    for name in loose:  # Snakemake deletes a job's log and outputs before it starts
         path = results / name
         if (
             path.is_symlink()
@@ -47,8 +47,8 @@ def _obstacles(plan: Plan, store: Store, used: set[str]) -> Iterator[tuple[Path,
             yield path, TAKEN
     inputs = layout.named_by_config(plan)
     for step in plan.steps:
-        if "{host}" not in step.folder:
-            yield from _in_folder(results / step.folder, step, store, inputs)
+        if "{host}" not in step.traits.folder:
+            yield from _in_folder(results / step.folder(""), step, store, inputs)
 
 
 def _is_ours(loose: Path, was_used: bool) -> bool:

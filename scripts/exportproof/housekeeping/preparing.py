@@ -1,14 +1,14 @@
 """Make results/ ready for a run, whose caller holds the lock on it."""
 
 from exportproof.cache.store import Store
-from exportproof.cache.survey import stale_steps
-from exportproof.config.plan import Plan
+from exportproof.engine.survey import stale_steps
 from exportproof.errors import ExportproofError
 from exportproof.housekeeping.obstacles import refuse_obstacles
 from exportproof.housekeeping.retiring import bring_back, places_used, retire
+from exportproof.plan.steps import Plan
 
 
-def prepare(plan: Plan, store: Store) -> list[str]:
+def prepare(plan: Plan, store: Store, runs_anyway: bool = False) -> list[str]:
     """The ids of the steps that must run."""
     try:
         for step in plan.steps:
@@ -19,7 +19,7 @@ def prepare(plan: Plan, store: Store) -> list[str]:
         retire(plan, store, used)
         bring_back(plan, store)
         stale = stale_steps(plan, store)
-        if stale:
+        if stale or runs_anyway:
             store.visible.withdraw(plan.results)  # so that no kill can leave an old pass behind
     except OSError as error:
         place = error.filename or plan.results

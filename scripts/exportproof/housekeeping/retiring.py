@@ -13,12 +13,12 @@ from pathlib import Path
 from exportproof.cache.claims import claims, is_inside, manifest_in, record_in
 from exportproof.cache.store import Store
 from exportproof.cache.visible import remove_empty_parents
-from exportproof.config.plan import Plan
+from exportproof.hosts.identity import identity
 from exportproof.housekeeping import layout
+from exportproof.plan.steps import Plan
 from exportproof.records import files
 from exportproof.records.provenance import FILE
 from exportproof.report.wording import some
-from exportproof.timing.identity import identity
 
 RETIRED = ".store/retired"
 PLACES = ".store/places.txt"  # those that the last run used, a line each
@@ -36,8 +36,8 @@ def places_used(plan: Plan, store: Store) -> set[str]:
             places |= layout.loose_files(plan)
     for step_id in _dropped_steps(plan, store):
         if receipt := store.receipt(step_id):
-            places |= {layout.log_of(step_id), layout.on_any_host(receipt.folder)}
-    # A verdict may have lost its receipt, as all of a model's rows share the job that makes it.
+            places |= {*layout.loose_files_of(step_id), layout.on_any_host(receipt.folder)}
+    # In results of format 1's first release, a verdict may have lost its receipt.
     runs = [place for place in places if "/runs/*/" in place]
     places |= {run.replace("/runs/*/", f"/{kind}/*/") for run in runs for kind in layout.OF_ROWS}
     return set(filter(is_inside, places))

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from exportproof.records.verdicts import Gates
 
@@ -12,24 +11,6 @@ DEFAULTS = {
     "fp16": Gates("fp16", 0.05, 0.05, 26.0, 0.995, max_probability_error=0.05),
     "quantised": Gates("quantised", None, None, 12.0, 0.9),
 }
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """What rounding alone may do at one precision, as shares of an output's size."""
-
-    rounding: float  # the floor under the default atol, and the width of a near tie
-    cancellation: float  # the least signal that a row of a few values is taken to have
-    flatness: float  # the least that a row is taken to vary about its mean
-
-
-ALLOWANCES = {
-    "fp32": Allowance(rounding=64 * 2**-23, cancellation=0.001, flatness=0.01),
-    "fp16": Allowance(rounding=4 * 2**-10, cancellation=0.05, flatness=0.2),
-    "quantised": Allowance(rounding=4 * 2**-10, cancellation=0.5, flatness=1.0),
-}
-NOISE_MULTIPLE = 8  # sound FP32 ports reach about 4 times the reference's own noise
-NOISE_CAP = 0.005  # of a row's RMS: a noisy reference buys no more than this
 
 
 def gates_for(precision: str, dtype: str, written: Mapping[str, float]) -> Gates:

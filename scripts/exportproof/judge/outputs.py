@@ -10,7 +10,8 @@ import numpy as np
 
 from exportproof.arrays import Array
 from exportproof.judge import metrics
-from exportproof.judge.gates import ALLOWANCES, DEFAULTS, NOISE_CAP, NOISE_MULTIPLE
+from exportproof.judge.allowances import ALLOWANCES, NOISE_CAP, NOISE_MULTIPLE, settled_argmax
+from exportproof.judge.gates import DEFAULTS
 from exportproof.records.verdicts import Breach, Gates, OutputResult
 
 FEW_VALUES = 8
@@ -92,19 +93,6 @@ def judge_output(expected: Expected, port: Array, gates: Gates) -> Judged:
 
 def _ratio(error: float, measure: float | None) -> float | None:
     return 0.0 if error == 0 else error / measure if measure else None
-
-
-def settled_argmax(reference: Array, port: Array, noise: float | None, gates: Gates) -> Array:
-    """The port's argmax, but the reference's own wherever that is a near tie between the two."""
-    reference = reference.astype(np.float64)
-    ours, theirs = reference.argmax(-1), port.argmax(-1)
-    top = reference.max(-1)
-    with np.errstate(invalid="ignore"):  # between two infinities
-        gap = top - np.take_along_axis(reference, np.expand_dims(theirs, -1), -1)[..., 0]
-    size = np.abs(top)
-    from_noise = min(NOISE_MULTIPLE * (noise or 0), NOISE_CAP * metrics.signal_rms(reference))
-    width = np.maximum(ALLOWANCES[gates.precision].rounding * size, from_noise)
-    return np.where(gap <= width, ours, theirs)
 
 
 class _Rows:

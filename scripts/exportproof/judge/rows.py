@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 from exportproof.arrays import load_arrays
 from exportproof.errors import ExportproofError
 from exportproof.judge import fidelity
+from exportproof.judge.answers import AnswerCheck
 from exportproof.judge.gates import DEFAULTS, gates_for
 from exportproof.judge.others import load_others
 from exportproof.judge.quantisation import quantisation_loss
@@ -21,8 +22,6 @@ from exportproof.records.fixtures import Fixture, OutputRule, Sample
 from exportproof.records.provenance import FILE, Provenance
 from exportproof.records.runs import Call, Run
 from exportproof.records.verdicts import Decider, Gates, OutputResult, Parity, SampleResult, Verdict
-from exportproof.tasks.loading import make_task
-from exportproof.tasks.protocol import Task
 
 MOST_REASONS = 8
 PURPOSES = {
@@ -50,16 +49,19 @@ class RowFolders:
 
 
 def judge_row(
-    folders: RowFolders, gates: Gates, rules: Mapping[str, OutputRule], task: Task | None = None
+    folders: RowFolders,
+    gates: Gates,
+    rules: Mapping[str, OutputRule],
+    task_named: Callable[[str], AnswerCheck],
 ) -> Parity:
-    """`task` is a user's own. A built-in one is found by the name in the fixture."""
+    """The verdict. `task_named` gives the task whose name the fixture has."""
     if error := files.read(folders.run / FILE, Provenance).error:
         return Parity("error", gates, reasons=(error,))
     run = files.read(folders.run / "run.json", Run)
     if run.unavailable:
         return Parity("unavailable", gates, reasons=(run.unavailable,))
     fixture = files.read(folders.fixture / "fixture.json", Fixture)
-    judge = Judge(fixture, gates, rules, task or make_task(fixture.task))
+    judge = Judge(fixture, gates, rules, task_named(fixture.task))
     try:
         return _judge_calls(judge, run, folders)
     except ExportproofError as problem:
@@ -256,7 +258,9 @@ def _judge_call(
         problems.append("the port gave no output")
     if not problems and earlier:
         problems += (
-            dataclasses.replace(judge, task=Task()).sample(sample, inputs, earlier, port).problems
+            dataclasses.replace(judge, task=AnswerCheck())
+            .sample(sample, inputs, earlier, port)
+            .problems
         )
     return SampleResult(sample.name, sample.kind, problems=tuple(problems), cut=sample.cut)
 

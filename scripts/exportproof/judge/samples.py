@@ -8,6 +8,7 @@ import numpy as np
 
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
+from exportproof.judge.answers import AnswerCheck, Pair
 from exportproof.judge.metrics import as_real
 from exportproof.judge.outputs import Expected, Judged, judge_output
 from exportproof.judge.readings import as_the_source, layout_problems
@@ -15,7 +16,6 @@ from exportproof.judge.spread import judge_random
 from exportproof.judge.ties import nearest_reference
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
 from exportproof.records.verdicts import Gates, OutputResult, SampleResult
-from exportproof.tasks.protocol import Pair, Task
 
 SINGLE = "output"
 
@@ -25,7 +25,7 @@ class Judge:
     fixture: Fixture
     gates: Gates
     rules: Mapping[str, OutputRule]  # the user's, over the task's
-    task: Task
+    task: AnswerCheck
 
     def __post_init__(self) -> None:
         limits: dict = {n: v for n, v in self.task.limits.items() if n not in self.gates.written}

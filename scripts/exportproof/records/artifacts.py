@@ -17,8 +17,6 @@ class Selector:
 
 @dataclass(frozen=True)
 class ExportOptions:
-    # onnx: fp32, fp16, int8. coreml: fp32, fp16, int8, int4, palette4, palette6, palette8.
-    # gguf: fp16, q8_0.
     precision: str = "fp32"
     keep_fp32: tuple[Selector, ...] = ()
 

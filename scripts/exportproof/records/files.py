@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,6 +15,11 @@ DRAFT = ".exportproof-draft"
 
 def encode(record: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+
+def as_read(record: T) -> T:
+    """As it would come back from a file: a 1 where a float belongs is then 1.0."""
+    return msgspec.json.decode(msgspec.json.encode(record), type=type(record), dec_hook=construct)
 
 
 def write(path: Path, record: object) -> None:
@@ -41,9 +46,14 @@ def drafted(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def construct(kind: Any, value: object) -> Any:
+    """For the types that msgspec does not know, such as a `Path`."""
+    return value if kind is object else kind(value)
+
+
 def read(path: Path, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(path.read_bytes(), type=kind, dec_hook=construct)
     except FileNotFoundError:
         raise ExportproofError(f"{path} is missing.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -1,35 +1,44 @@
 """What `qualify` asks of a backend, and what it stores."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from exportproof.registry import RUNTIMES
 
 Execution = Literal["native", "emulated"]
 
 
-@dataclass(frozen=True)
-class BackendOptions:
-    """A backend's settings. Each runtime reads those that concern it."""
+class BackendOptions(dict[str, Any]):
+    """A backend's `runtime` and `threads`, and the options that its registry entry declares."""
 
-    runtime: str
-    threads: int = 1  # intra-op
-    inter_op_threads: int = 1  # onnxruntime
-    provider: str = "cpu"  # onnxruntime: cpu, mlx, coreml or openvino
-    min_placement: float = 0.0  # onnxruntime: the share of nodes that the provider must take
-    optimise: bool = True  # onnxruntime: False turns its graph optimiser off
-    compute_units: str = "all"  # coreml: cpu, cpu_and_gpu, cpu_and_ne or all
-    device: str = "cpu"  # torch: cpu or mps
-    dtype: str = "float32"  # torch and mlx: float32 or float16
+    @classmethod
+    def of(cls, runtime: str, threads: int = 1, **given: Any) -> "BackendOptions":
+        defaults = {name: option.default for name, option in RUNTIMES[runtime].options.items()}
+        return cls({"runtime": runtime} | defaults | {"threads": threads} | given)
+
+    @property
+    def runtime(self) -> str:
+        return self["runtime"]
+
+    @property
+    def threads(self) -> int:
+        return self["threads"]
+
+    @property
+    def dtype(self) -> str:
+        """What the runtime computes in, whatever the artifact holds. It decides the gates too."""
+        return self.get("dtype", "float32")
 
 
 @dataclass(frozen=True)
 class Port:
     """The thing that a backend loads. It holds paths, so it is never stored."""
 
-    format: str  # onnx, coreml, gguf, python or checkpoint
+    format: str
     precision: str
-    path: str  # the file or package; `file.py:function` for python
-    source: str = ""  # for the formats that need the source model: see `sources.Source.dumps`
+    path: str  # the file or package; `file.py:function` for a hand-written port
     checkpoint: str = ""  # the checkpoint's folder, where the model has one
+    source: Any = None  # for a runtime that needs it: the `tasks.source.Source`
 
 
 @dataclass(frozen=True)

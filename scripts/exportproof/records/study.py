@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from exportproof.parts import CHECKPOINT
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.pipelines import Pipeline
 from exportproof.records.runs import BackendOptions
@@ -27,8 +28,8 @@ class PlannedRow:
     @property
     def is_source(self) -> bool:
         """The source on CPU FP32 torch is the baseline, and no port."""
-        plain = self.options.device == "cpu" and self.options.dtype == "float32"
-        return self.format == "checkpoint" and plain
+        plain = self.options.get("device", "cpu") == "cpu" and self.options.dtype == "float32"
+        return self.format == CHECKPOINT and plain
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,14 @@ from pathlib import Path
 import msgspec
 
 from exportproof.cache.claims import seal_of
+from exportproof.cache.code import REGISTRY, CodeDigests
 from exportproof.cache.digests import Digests, digest_of, hash_file
 from exportproof.locations import PACKAGE
 from exportproof.records.manifest import Manifest, ManifestRow
 from exportproof.records.provenance import FILE
 from exportproof.records.summary import FORMAT
+from exportproof.registry import TASKS
 from exportproof.report.collecting import Report, RowRecords
-
-# The parts that turn stored outputs into verdicts and tables.
-DERIVING = ("judge", "records", "report", "tasks", "timing")
 
 
 def build_manifest(report: Report, results: Path, written: Mapping[str, bytes]) -> Manifest:
@@ -25,7 +24,7 @@ def build_manifest(report: Report, results: Path, written: Mapping[str, bytes]) 
     manifest = Manifest(
         format=FORMAT,
         exportproof=_version(),
-        code=code_digest(),
+        code=code_digest(report),
         rows=tuple(map(manifest_row, report.records)),
         steps={folder: hash_file(results / folder / FILE) for folder in folders},
         files={name: hashlib.sha256(written[name]).hexdigest() for name in sorted(written)},
@@ -53,8 +52,11 @@ def manifest_row(stored: RowRecords) -> ManifestRow:
     )
 
 
-def code_digest() -> str:
-    return digest_of([Digests().path(PACKAGE / part) for part in DERIVING])
+def code_digest(report: Report) -> str:
+    """A digest of the code that turned these rows' stored outputs into verdicts and tables."""
+    tasks = sorted({TASKS[row.task].module for row in report.summary.rows if row.task in TASKS})
+    code = CodeDigests(Digests()).of(("judge", "records", "report", *tasks))
+    return digest_of([code, hash_file(PACKAGE / REGISTRY)])
 
 
 def _version() -> str:

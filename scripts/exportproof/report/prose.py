@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from exportproof.records.summary import Row
+from exportproof.registry import FORMATS, RUNTIMES
 from exportproof.report import wording
 from exportproof.report.collecting import Report, RowRecords
 from exportproof.report.wording import counted, listed
 
 MOST_NAMED = 10  # summary.json has them all
-EXPORTERS = ("torch", "transformers", "onnx", "onnxscript", "coremltools", "gguf")
+EXPORTERS = (
+    "torch",
+    "transformers",
+    *(name for entry in FORMATS.values() for name in entry.packages),
+)
 REFERENCES = {
     "source": "the unmodified source model in eager PyTorch FP32",
     "stored": "stored reference outputs",
@@ -118,7 +123,7 @@ def _gates(rows: Sequence[Row]) -> Iterator[str]:
 def _hosts(report: Report, rows: Sequence[tuple[Row, RowRecords]]) -> Iterator[str]:
     for host in report.summary.hosts:
         ran = [stored for row, stored in rows if row.host == host.id and row.execution]
-        runtimes = _versions(ran, "run", ("torch", "onnxruntime", "mlx", "coremltools"))
+        runtimes = _versions(ran, "run", [r.packages[0] for r in RUNTIMES.values() if r.packages])
         machine = ", ".join(filter(None, (host.os, host.architecture, host.accelerator)))
         if ran:
             using = f", with {listed(runtimes)}" if runtimes else ""
@@ -136,8 +141,8 @@ def _marks(rows: Sequence[Row]) -> Iterator[str]:
             "Rows marked emulated ran the saved Core ML package op by op in PyTorch; they say "
             "nothing of the Neural Engine or the GPU, and were not timed."
         )
-    if any(row.runtime == "mlx" and row.execution for row in rows):
-        yield "MLX rows ran exportproof's lowering of the ONNX graph to MLX operations."
+    used = {row.runtime for row in rows if row.execution}
+    yield from (entry.method for name, entry in RUNTIMES.items() if name in used and entry.method)
     ran = {row.backend for row in rows if row.verdict != "unavailable"}
     if absent := dict.fromkeys(row.backend for row in rows if row.backend not in ran):
         yield f"Nothing was run on {listed(absent)} (unavailable)."

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from exportproof.cache.claims import record_in
+from exportproof.cache.claims import is_placeholder, record_in
 from exportproof.cache.digests import Digests
-from exportproof.cache.keys import origin
-from exportproof.config.specs import OtherHosts
+from exportproof.cache.origins import origin
 from exportproof.errors import describe
 from exportproof.judge.rows import RowFolders, judge_row
 from exportproof.privacy import without_secrets
@@ -18,7 +17,9 @@ from exportproof.records.provenance import FILE, Provenance
 from exportproof.records.study import PlannedModel, PlannedRow, Study
 from exportproof.records.verdicts import Parity
 from exportproof.report.differences import differences
+from exportproof.report.other_hosts import OtherHosts
 from exportproof.report.wording import listed
+from exportproof.tasks.loading import make_task
 from exportproof.tasks.protocol import Task
 
 SHARED = ("checkpoint", "artifact", "fixture")  # the roles that are the same on every host
@@ -86,7 +87,8 @@ def select(
             selection.places.append(ours)
             for host in hosts:
                 run = f"{model.name}/runs/{host}/{row.artifact}/{row.backend}"
-                if host == ours.host or not (results / run).is_dir():
+                is_there = any(not is_placeholder(path) for path in (results / run).glob("*"))
+                if host == ours.host or not is_there:
                     continue
                 if reason := _why_unfit(run, host, ours, others, digests):
                     rows = left_out.setdefault((model.name, host, reason), [])
@@ -107,8 +109,8 @@ def judged_again(
     """Another host's verdict is never taken on trust: the gates or the judge may have changed."""
     gates = model.row(place.artifact, place.backend).gates
     try:
-        task = own_task(model.name)
-        parity = judge_row(row_folders(results, place), gates, model.outputs, task)
+        folders, task = row_folders(results, place), own_task(model.name)
+        parity = judge_row(folders, gates, model.outputs, lambda name: task or make_task(name))
     except Exception as error:  # a user's task can raise anything, and the other rows must show
         cause = without_secrets(describe(error), results, results.parent)
         parity = Parity("error", gates, reasons=(f"It could not be judged again. {cause}",))
@@ -118,8 +120,8 @@ def judged_again(
         return place
     record = f"{JUDGED_AGAIN}/{place.model}/{place.host}/{place.artifact}/{place.backend}.json"
     selection.verdicts[record] = parity
-    folders = {role: folder for role, folder in place.folders.items() if role != "parity"}
-    return dataclasses.replace(place, record=record, folders=folders)
+    kept = {role: folder for role, folder in place.folders.items() if role != "parity"}
+    return dataclasses.replace(place, record=record, folders=kept)
 
 
 def _why_unfit(

@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
-
-import msgspec
 
 from exportproof.records import files, manifest
 from exportproof.report import documents, prose, tables
@@ -21,11 +18,9 @@ from exportproof.report.markup import (
 from exportproof.report.page import page
 from exportproof.report.selection import JUDGED_AGAIN
 
-T = TypeVar("T")
-
 
 def write_reports(report: Report, results: Path, folder: Path) -> None:
-    report = Report(_as_read(report.study), _as_read(report.summary), report.records)
+    report = Report(files.as_read(report.study), files.as_read(report.summary), report.records)
     written = render(report, draw_figures(report, results / ".store" / "figures"))
     written[manifest.FILE] = files.encode(build_manifest(report, results, written))
     for name, data in written.items():
@@ -55,14 +50,9 @@ def render(report: Report, figures: Mapping[str, bytes]) -> dict[str, bytes]:
     records: dict[str, object] = {"summary.json": report.summary, "study.json": report.study}
     for stored in report.records:
         if stored.place.record.startswith(f"{JUDGED_AGAIN}/"):
-            records[stored.place.record] = _as_read(stored.parity)
+            records[stored.place.record] = files.as_read(stored.parity)
     return {
         **{name: files.encode(record) for name, record in records.items()},
         **{name: text.encode() for name, text in texts.items()},
         **figures,
     }
-
-
-def _as_read(record: T) -> T:
-    """As `verify` will see it: a 1 where a float belongs comes back as 1.0."""
-    return msgspec.json.decode(msgspec.json.encode(record), type=type(record))

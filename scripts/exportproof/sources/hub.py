@@ -12,9 +12,9 @@ from huggingface_hub import errors as hub_errors
 
 from exportproof.cache import watch
 from exportproof.cache.digests import files_under
-from exportproof.config.specs import HubRepo
 from exportproof.errors import ExportproofError, describe
 from exportproof.sources.patience import LONGEST_PAUSE, PAUSES, BusyError, patiently
+from exportproof.sources.specs import HubRepo
 
 SECONDS_TO_ANSWER = 30
 UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)

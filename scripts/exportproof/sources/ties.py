@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from exportproof.arrays import Array
-from exportproof.judge.gates import ALLOWANCES
+from exportproof.judge.allowances import ALLOWANCES
 
 # From a value's place among its equals, and their number, to the place that it is taken from.
 Order = Callable[[Array, Array], Array]

@@ -4,17 +4,17 @@ import dataclasses
 from pathlib import Path
 
 from exportproof.arrays import load_arrays
-from exportproof.backends.launching import Launcher
-from exportproof.config.specs import BenchmarkSpec
+from exportproof.hosts.facts import describe_host
+from exportproof.plan.specs import BenchmarkSpec
 from exportproof.records import files
 from exportproof.records.runs import Run
 from exportproof.records.timings import SAMPLES_FILE
-from exportproof.sources.source import Source
 from exportproof.steps.job import Job
 from exportproof.tasks.protocol import Task
+from exportproof.tasks.source import Source
 from exportproof.timing.checking import difference, tolerance_for
-from exportproof.timing.host import describe_host
-from exportproof.timing.rounds import Entry, TimedRow, time_rows
+from exportproof.timing.rounds import TimedRow, TimedWorkload, time_rows
+from exportproof.workers.launcher import Launcher
 
 
 def run(spec: BenchmarkSpec, job: Job) -> None:
@@ -55,7 +55,7 @@ def _row(name: str, spec: BenchmarkSpec, job: Job) -> TimedRow | None:
     inputs = {sample.name: launcher.inputs / sample.file for sample in launcher.fixture.samples}
     for workload in launcher.fixture.workloads:
         if stored := outputs.get((workload.sample, "first")):
-            row.entries.append(Entry(workload, inputs[workload.sample], stored))
+            row.entries.append(TimedWorkload(workload, inputs[workload.sample], stored))
         else:
             row.warnings.append(f"workload {workload.name} was not timed, as it breaks the port.")
     return row
@@ -63,7 +63,7 @@ def _row(name: str, spec: BenchmarkSpec, job: Job) -> TimedRow | None:
 
 def _repeats(launcher: Launcher, outputs: dict[tuple[str, str], Path]) -> bool:
     """One that does not has failed already, and no timed output of it could be checked."""
-    tolerance = tolerance_for(launcher.port.precision, launcher.runner.backend.dtype)
+    tolerance = tolerance_for(launcher.port.precision, launcher.backend.options.dtype)
     return any(
         not difference(load_arrays(outputs[sample, "first"]), load_arrays(again), tolerance)
         for (sample, purpose), again in outputs.items()
@@ -77,7 +77,7 @@ def _add_end_to_end(rows: dict[str, TimedRow], spec: BenchmarkSpec, job: Job) ->
         return
     request = {"source": source.dumps(), "cases": spec.cases.path if spec.cases else None}
     for row in rows.values():
-        if row.launcher.runner.interpreter:
+        if row.launcher.backend.interpreter:
             row.warnings.append("It was not timed end to end: its environment lacks the task.")
             continue
         row.entries += [

@@ -7,12 +7,13 @@ from pathlib import Path
 from exportproof import registry
 from exportproof.cache import authors, watch
 from exportproof.cache.digests import Digests, digest_of, files_under
-from exportproof.config.specs import CheckpointSpec, Code
 from exportproof.errors import ExportproofError
 from exportproof.records import files
 from exportproof.records.fixtures import Checkpoint
+from exportproof.sources.building import WEIGHTS, build, tensors_of
 from exportproof.sources.inference import infer_task
 from exportproof.sources.selection import has_weights, needed_files
+from exportproof.sources.specs import CheckpointSpec, Code
 from exportproof.steps.job import Job
 
 
@@ -27,9 +28,9 @@ def run(spec: CheckpointSpec, job: Job) -> None:
         read = {path for path in map(Path, watch.seen().files) if _is_source(path, job)}
         read |= {spec.builder.file, *spec.builder.depends_on}
         code = dict(sorted(_digest(path, spec.builder) for path in read))
-    elif spec.gguf:
-        name = spec.gguf.name
-        registry.module("formats.gguf.xdecision").unpack(spec.gguf, folder)
+    elif spec.packed:
+        name = spec.packed.name
+        registry.FORMATS[registry.format_of(name)].part("weights_only").unpack(spec.packed, folder)
     elif spec.folder:
         name = spec.folder.path.name
         for file in spec.folder.needed():
@@ -50,12 +51,11 @@ def run(spec: CheckpointSpec, job: Job) -> None:
     size = sum((folder / file).stat().st_size for file in digests)
     record = Checkpoint(name, commit, infer_task(folder), digest_of([digests, code]), size, code)
     files.write(job.out / "checkpoint.json", record)
+    job.facets["task"] = str(record.task)
 
 
 def _save_weights(builder: Code, folder: Path) -> None:
     from safetensors.torch import save_file
-
-    from exportproof.sources.source import WEIGHTS, build, tensors_of
 
     tensors = tensors_of(build(builder))
     save_file({name: t.cpu().contiguous().clone() for name, t in tensors.items()}, folder / WEIGHTS)

@@ -1,14 +1,14 @@
 """Make the tensors that an artifact gets, and the reference's outputs on exactly those."""
 
-from exportproof.config.specs import FixtureSpec
 from exportproof.fixtures.adapting import adapted, add_reading
 from exportproof.fixtures.baselines import rebase
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import ArtifactReference, Reference, SourceReference
+from exportproof.fixtures.specs import FixtureSpec
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact, Classifier
-from exportproof.sources.source import Source
 from exportproof.steps.job import Job
+from exportproof.tasks.source import Source
 
 
 def run(spec: FixtureSpec, job: Job) -> None:

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from exportproof.backends.launching import Launcher
 from exportproof.cache import watch
 from exportproof.cache.sightings import Seen
-from exportproof.config.specs import QualifySpec
 from exportproof.errors import ExportproofError, UnavailableError, describe
+from exportproof.hosts.facts import describe_host
+from exportproof.plan.specs import QualifySpec
 from exportproof.records import files
 from exportproof.records.fixtures import Fixture, Sample
 from exportproof.records.runs import Call, Placement, Run
 from exportproof.steps.job import Job
-from exportproof.timing.host import describe_host
+from exportproof.workers.launcher import Launcher
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,15 @@ class _Answer:
 
 def run(spec: QualifySpec, job: Job) -> None:
     artifact = job.optional("artifact")
-    row = Launcher(spec.runner, job.folder("fixture"), artifact, job.optional("checkpoint"))
+    row = Launcher(spec.backend, job.folder("fixture"), artifact, job.optional("checkpoint"))
     calls = [
         {"sample": s.name, "kind": s.kind, "purpose": purpose, "inputs": row.inputs / s.file}
-        for s, purpose in _schedule(row.fixture, spec.runner.backend.runtime)
+        for s, purpose in _schedule(row.fixture, row.runtime.has_optimiser)
     ]
     (job.out / "outputs").mkdir()
     request = {"calls": calls, "outputs": job.out / "outputs"}
     try:
-        answer = row.call("backends.worker", request, _Answer, job.timeout)
+        answer = row.call("workers.qualify", request, _Answer, job.timeout)
     except UnavailableError as reason:
         record = Run(unavailable=str(reason))
     else:
@@ -52,13 +52,13 @@ def run(spec: QualifySpec, job: Job) -> None:
     files.write(job.out / "host.json", describe_host(job.project))
 
 
-def _schedule(fixture: Fixture, runtime: str) -> list[tuple[Sample, str]]:
+def _schedule(fixture: Fixture, has_optimiser: bool) -> list[tuple[Sample, str]]:
     """Every sample, and then the first again (A, B, A), which shows state left between calls."""
     judged = [sample for sample in fixture.samples if sample.kind != "stress"]
     stress = [sample for sample in fixture.samples if sample.kind == "stress"]
     calls = [(sample, "first") for sample in judged] + [(judged[0], "repeat")]
     calls += [(sample, "first") for sample in stress]
-    if runtime == "onnxruntime":  # its optimiser can remove a fault that other runtimes would keep
+    if has_optimiser:  # it can remove a fault that other runtimes would keep
         calls += [(sample, "unoptimised") for sample in judged[:2]]
     return calls
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from exportproof.config.specs import SummarySpec
+from exportproof.plan.specs import SummarySpec
 from exportproof.report.collecting import collect
 from exportproof.report.selection import select
 from exportproof.report.writing import write_reports

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from exportproof.arrays import Array
+from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import sigmoid, softmax
 from exportproof.records.verdicts import Answer
 from exportproof.sources.pretrained import read_json
-from exportproof.tasks.protocol import Pair, Task
+from exportproof.tasks.protocol import Task
 
 
 def label_notes(task: Task) -> dict[str, Any]:

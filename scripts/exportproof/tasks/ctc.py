@@ -14,13 +14,14 @@ from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError
+from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import is_pretrained, load_model, load_part, read_json
 from exportproof.tasks.classification import logits_name
-from exportproof.tasks.protocol import Encoded, Pair, Task
+from exportproof.tasks.protocol import Encoded, Task
 
 if TYPE_CHECKING:
     from torch import nn

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError, describe
-from exportproof.fixtures.seeded import Sizes, seeded_inputs
+from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import signal_rms
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
@@ -19,7 +19,8 @@ from exportproof.sources.selection import variant_in
 from exportproof.tasks import denoiser_inputs as unet
 from exportproof.tasks.denoiser_inputs import CONTEXT, Shapes
 from exportproof.tasks.extras import require_extra
-from exportproof.tasks.protocol import Encoded, Pair
+from exportproof.tasks.protocol import Encoded
+from exportproof.tasks.seeded import Sizes, seeded_inputs
 from exportproof.tasks.tensors import Tensors
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ import numpy as np
 
 from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
+from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import cosine
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
@@ -17,7 +18,7 @@ from exportproof.sources.inference import modules_of
 from exportproof.sources.pretrained import is_pretrained, load_model
 from exportproof.tasks.embedding_layout import POOLED, Layout, read_layout, transformer_folder
 from exportproof.tasks.embedding_pooling import FROM_THE_START, pool
-from exportproof.tasks.protocol import Encoded, Pair
+from exportproof.tasks.protocol import Encoded
 from exportproof.tasks.text import TextTask
 
 if TYPE_CHECKING:

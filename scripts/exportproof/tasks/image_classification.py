@@ -10,6 +10,7 @@ from exportproof.arrays import Arrays
 from exportproof.cases.case import Case
 from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError
+from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
@@ -21,7 +22,7 @@ from exportproof.tasks.classification import (
     labelled_classes,
     logit_rows,
 )
-from exportproof.tasks.protocol import Encoded, Pair, Task
+from exportproof.tasks.protocol import Encoded, Task
 
 if TYPE_CHECKING:
     from PIL.Image import Image

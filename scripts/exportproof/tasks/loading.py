@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from exportproof import registry
-from exportproof.config.specs import Code
+from exportproof import parts, registry
 from exportproof.errors import ExportproofError
+from exportproof.sources.specs import Code
 from exportproof.sources.user_code import load_attribute
 from exportproof.tasks.protocol import Task
 
@@ -22,6 +22,6 @@ def make_task(
         if not (isinstance(kind, type) and issubclass(kind, Task)):
             raise ExportproofError(f"{name} must be a subclass of exportproof.tasks.Task.")
     else:
-        module, _, attribute = registry.TASKS[name].implementation.partition(":")
-        kind = getattr(registry.module(module), attribute)
+        entry = registry.TASKS[name]
+        kind = getattr(parts.module(entry.module), entry.name)
     return kind(checkpoint, options, trust_remote_code)

@@ -1,6 +1,6 @@
 """What a task provides. Only `encode` has no default."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError
-from exportproof.fixtures.seeded import Sizes, seeded_inputs
-from exportproof.judge.outputs import settled_argmax
+from exportproof.judge.answers import AnswerCheck
 from exportproof.records.fixtures import OutputRule
-from exportproof.records.verdicts import Answer, Gates
 from exportproof.signature import Axis, Input, Signature
+from exportproof.tasks.seeded import Sizes, seeded_inputs
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -28,33 +27,12 @@ class Encoded:
     remark: str | None = None  # a sentence for the notes of every row that gets this case
 
 
-@dataclass(frozen=True)
-class Pair:
-    """The reference's and the port's outputs for one case: of equal shapes, and with no NaN.
+class Task(AnswerCheck):
+    """Turns cases into a model's inputs, and its outputs into answers.
 
-    They can be empty, or hold an infinity that both have.
-    """
-
-    inputs: Arrays
-    reference: Arrays
-    port: Arrays
-    label: str | None
-    notes: Mapping[str, Any]  # the task's `notes()` and the case's, merged
-    gates: Gates
-    noise: Mapping[str, float]
-
-    def top(self, output: str) -> tuple[Array, Array]:
-        """Both argmaxes over the last axis. Where the reference is a near tie, they are equal."""
-        reference = self.reference[output]
-        port = settled_argmax(reference, self.port[output], self.noise.get(output), self.gates)
-        return reference.argmax(-1), port
-
-
-class Task:
-    """Import ML libraries inside methods: verdicts are worked out without them.
-
-    For that, a task is made without a checkpoint, and `compare` and `summarise` are all that is
-    called. What they need from the checkpoint, such as label names, goes through `notes`.
+    Import ML libraries inside methods, as verdicts are worked out without them. For that, a task is
+    made without a checkpoint, and only `compare` and `summarise` are called. What they need from
+    the checkpoint, such as label names, goes through `notes`.
     """
 
     outputs: ClassVar[Mapping[str, OutputRule]] = {}  # those to export and compare; empty for all
@@ -89,29 +67,12 @@ class Task:
         """By input and position. None: find out by trying other sizes on the source."""
         return None
 
-    def compare(self, pair: Pair) -> Answer | None:
-        """The task's own check of one case. The numeric gates apply whatever it says."""
-        return None
-
-    def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
-        """Metrics over all cases, and sentences that fail the row.
-
-        By default, metrics named `max_…` or `min_…` give their extreme, and others their mean.
-        """
-        metrics = {}
-        for name in dict.fromkeys(name for answer in answers for name in answer.metrics):
-            values = [answer.metrics[name] for answer in answers if name in answer.metrics]
-            extreme = {"max_": max(values), "min_": min(values)}.get(name[:4])
-            metrics[name] = sum(values) / len(values) if extreme is None else extreme
-        return metrics, []
-
     def notes(self) -> dict[str, Any]:
         return {}
 
     # The hooks below serve the built-in tasks. They are not public.
 
-    # Gates at every precision, unless the user sets them.
-    limits: ClassVar[Mapping[str, float]] = {}
+    encodes_one_row: ClassVar[bool] = True  # so a case is repeated to fill a static batch
 
     def example(self, case: Case, length: int | None) -> Arrays:
         """What the exporters trace with. It gives a static artifact its shapes."""
@@ -158,10 +119,6 @@ class Task:
     def arranged(self, inputs: Arrays, signature: Signature) -> Arrays:
         """The same values in an artifact's own layout, which `reference` must take as well."""
         return inputs
-
-    def shared(self, reference: Arrays, port: Arrays) -> tuple[Arrays, Arrays]:
-        """The reference's outputs that this port owes, and the port's under the same names."""
-        return reference, port
 
     def length_for(self, size: int, likely: int | None) -> int:
         """A length at which the first input has `size` on its second axis: `likely`, if it does."""

@@ -9,12 +9,11 @@ from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.cases.tensors import read_tensors
 from exportproof.errors import ExportproofError
-from exportproof.fixtures.seeded import Sizes
 from exportproof.sources.pretrained import is_pretrained, load_part
 from exportproof.tasks.protocol import Encoded, Task
+from exportproof.tasks.seeded import SEEDS, Sizes
 from exportproof.tasks.text import implied_input
 
-SEEDS = 3
 TOKENS = 16
 # Another length than the encoder's, whose mask would else be taken for the decoder's too.
 DECODER_TOKENS = 6
@@ -23,6 +22,8 @@ IMAGE_SIDE = 224
 
 
 class Tensors(Task):
+    encodes_one_row = False
+
     def cases(self) -> list[Case]:
         return [Case(f"seed-{seed}", fields={"seed": seed}) for seed in range(SEEDS)]
 

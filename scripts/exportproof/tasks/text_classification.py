@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from exportproof.arrays import Arrays
+from exportproof.judge.answers import Pair
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import load_model
 from exportproof.tasks.classification import compare_labels, label_notes
-from exportproof.tasks.protocol import Pair
 from exportproof.tasks.text import TextTask
 
 if TYPE_CHECKING:

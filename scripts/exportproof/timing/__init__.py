@@ -1,1 +1,1 @@
-"""The one timer, the schedule, statistics, memory and host facts."""
+"""The one timer, the schedule of its processes, and the statistics of their samples."""

@@ -8,16 +8,16 @@ import numpy as np
 from exportproof.arrays import Array, Arrays, load_arrays
 from exportproof.backends.loading import cast
 from exportproof.backends.protocol import Session
-from exportproof.backends.serving import Row
 from exportproof.cases.reading import read_cases
-from exportproof.sources.source import Source
+from exportproof.tasks.source import Source
 from exportproof.timing.timer import Call
+from exportproof.workers.assignment import Assignment
 
 Work = Callable[[Callable[[Arrays], Arrays]], object]
 
 
 class EndToEnd:
-    def __init__(self, session: Session, row: Row, stored: Arrays, work: Work):
+    def __init__(self, session: Session, row: Assignment, stored: Arrays, work: Work):
         self.session, self.row, self.stored, self.work = session, row, stored, work
         self.outputs: Arrays = {}
 
@@ -47,7 +47,7 @@ class EndToEnd:
 
 
 def prepare(
-    session: Session, row: Row, inputs: Path, source: str, cases: str | None, case: str
+    session: Session, row: Assignment, inputs: Path, source: str, cases: str | None, case: str
 ) -> EndToEnd | None:
     """None if the case was cut to fit, as the graph would then get another input."""
     task = Source.loads(source).task

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from exportproof.backends.loading import import_backend, read_inputs
-from exportproof.backends.serving import Row, serve
 from exportproof.records.timings import OpTime
+from exportproof.workers.assignment import Assignment, serve
 
 
-def profile(row: Row, inputs: str, runs: int) -> list[OpTime]:
+def profile(row: Assignment, inputs: str, runs: int) -> list[OpTime]:
     backend = import_backend(row.options.runtime)
     totals = backend.profile(row.port, row.options, read_inputs(Path(inputs), row.feeds), runs)
     return [

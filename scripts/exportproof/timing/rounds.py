@@ -10,7 +10,6 @@ from typing import Any
 
 import psutil
 
-from exportproof.backends.launching import Launcher
 from exportproof.errors import ExportproofError
 from exportproof.records.fixtures import Workload
 from exportproof.records.timings import (
@@ -22,14 +21,14 @@ from exportproof.records.timings import (
     Series,
 )
 from exportproof.timing.schedule import is_due, seconds_per_process, shuffled
+from exportproof.workers.launcher import Launcher
 
-PROFILED_RUNTIMES = {"onnxruntime"}
 PROFILED_CALLS = 10
 SECONDS_BETWEEN_REPORTS = 10
 
 
 @dataclass(eq=False)
-class Entry:
+class TimedWorkload:
     """One row on one workload."""
 
     workload: Workload
@@ -46,7 +45,7 @@ class Entry:
 @dataclass
 class TimedRow:
     launcher: Launcher
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TimedWorkload] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     ops: tuple[OpTime, ...] = ()
     error: str | None = None
@@ -64,7 +63,7 @@ class TimedRow:
             for e in self.entries
             if self.error is None
         )
-        threads = self.launcher.runner.backend.threads
+        threads = self.launcher.backend.options.threads
         return RowSamples(threads, tuple(series), self.ops, self.error, tuple(self.warnings))
 
 
@@ -88,18 +87,19 @@ def time_rows(
             say(f"round {round_ + 1} of {options.rounds}: {turn} processes timed")
             reported = time.monotonic()
     for row in rows.values():
-        if (
-            row.entries
-            and not row.error
-            and row.launcher.runner.backend.runtime in PROFILED_RUNTIMES
-        ):
+        if row.entries and not row.error and row.launcher.runtime.has_profiler:
             _profile(row, options, timeout)
     cores = psutil.cpu_count() or 1
     return Samples(options, cores, {name: row.samples() for name, row in rows.items()})
 
 
 def _take_turn(
-    row: TimedRow, entry: Entry, options: BenchmarkOptions, timeout: float, round_: int, turn: int
+    row: TimedRow,
+    entry: TimedWorkload,
+    options: BenchmarkOptions,
+    timeout: float,
+    round_: int,
+    turn: int,
 ) -> None:
     request = {
         "inputs": entry.inputs,

@@ -7,11 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from exportproof import registry
 from exportproof.arrays import Arrays, load_arrays
-from exportproof.backends.loading import open_session, read_inputs
+from exportproof.backends.loading import read_inputs
 from exportproof.backends.protocol import Session
-from exportproof.backends.serving import Row, serve
 from exportproof.errors import ExportproofError
 from exportproof.records.timings import Process
 from exportproof.timing.checking import difference, tolerance_for
@@ -22,6 +20,7 @@ from exportproof.timing.timer import (
     steady_state,
     time_call,
 )
+from exportproof.workers.assignment import Assignment, serve
 
 LEAST_SHARE = 0.5  # of a process's seconds go to calls, however long it took to start
 
@@ -34,16 +33,16 @@ class Subject(Protocol):
         """The graph's outputs in that call."""
 
 
-class Graph:
+class GraphAlone:
     """The graph alone, on inputs that are converted beforehand."""
 
-    def __init__(self, session: Session, row: Row, inputs: Path):
+    def __init__(self, session: Session, row: Assignment, inputs: Path):
         self.bind: Callable[[], Call] = lambda: session.bind(read_inputs(inputs, row.feeds))
         self.read: Callable[[Any], Arrays] = session.read
 
 
 def measure(
-    row: Row,
+    row: Assignment,
     inputs: str,
     outputs: str,
     warmup: int,
@@ -109,13 +108,15 @@ def measure(
 
 
 def _start(
-    row: Row, inputs: Path, end_to_end: dict[str, Any] | None
+    row: Assignment, inputs: Path, end_to_end: dict[str, Any] | None
 ) -> tuple[Session, Subject | None]:
     """End to end, the task's own imports and its tokenizer are part of starting."""
-    session = open_session(row.port, row.options)
+    session = row.open()
     if end_to_end is None:
-        return session, Graph(session, row, inputs)
-    return session, registry.module("timing.end_to_end").prepare(session, row, inputs, **end_to_end)
+        return session, GraphAlone(session, row, inputs)
+    from exportproof.timing.end_to_end import prepare
+
+    return session, prepare(session, row, inputs, **end_to_end)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def rows(executor, count):
 
 def test_the_backend_runs_a_package_and_says_that_it_emulated(package):
     port = Port("coreml", "fp32", str(package))
-    session = coreml_emulated.load(port, BackendOptions("coreml-emulated"))
+    session = coreml_emulated.load(port, BackendOptions.of("coreml-emulated"))
     call = session.bind({"x": ROW})
     for _ in range(2):
         np.testing.assert_array_equal(session.read(call())["y"], [WEIGHT.sum(1)])

@@ -19,7 +19,7 @@ import numpy as np
 from exportproof.backends.mlx import load
 from exportproof.records.runs import BackendOptions, Port
 
-session = load(Port("onnx", "fp32", sys.argv[1]), BackendOptions("mlx", dtype=sys.argv[2]))
+session = load(Port("onnx", "fp32", sys.argv[1]), BackendOptions.of("mlx", dtype=sys.argv[2]))
 y = session.run({"x": np.full((1, 64), 2000, np.float32)})["y"]
 print(json.dumps({
     "y": y[0, 0].item(),

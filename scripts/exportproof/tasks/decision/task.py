@@ -12,7 +12,8 @@ import numpy as np
 from exportproof.arrays import Arrays
 from exportproof.cases.case import Case
 from exportproof.cases.reading import read_cases
-from exportproof.judge.outputs import settled_argmax
+from exportproof.judge.allowances import settled_argmax
+from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
@@ -21,7 +22,7 @@ from exportproof.sources.pretrained import read_json
 from exportproof.tasks.decision.answers import Decided, Question, decide
 from exportproof.tasks.decision.checkpoint import SETTINGS, load_encoder, load_model
 from exportproof.tasks.decision.requests import SLOTTED, Request, read_case
-from exportproof.tasks.protocol import Encoded, Pair, Task
+from exportproof.tasks.protocol import Encoded, Task
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

@@ -12,6 +12,7 @@ from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError, MisfitError
+from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
@@ -19,7 +20,7 @@ from exportproof.signature import Axis, Input, nearest_size
 from exportproof.tasks.classification import compare_labels
 from exportproof.tasks.fields import place, structured_field
 from exportproof.tasks.label_scoring.checkpoint import load_gliformer
-from exportproof.tasks.protocol import Encoded, Pair, Task
+from exportproof.tasks.protocol import Encoded, Task
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

@@ -1,0 +1,93 @@
+"""A Core ML package's values, from the emulator."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from coremltools.converters.mil.mil import Operation, Var
+
+from exportproof.arrays import Array, Arrays
+from exportproof.backends.loading import read_inputs
+from exportproof.diagnose.trace import Node, Trace, Values
+from exportproof.executors.mil import Executor, Value, evaluate
+from exportproof.executors.mil.plan import CONSTANTS
+from exportproof.executors.mil.values import widen
+from exportproof.formats.coreml.package import operations
+from exportproof.formats.coreml.provenance import source_modules
+from exportproof.workers.launcher import Launcher
+
+
+def trace(row: Launcher, file: Path, values: Values, timeout: float) -> Trace:
+    found = MilTrace(Path(row.port.path), read_inputs(file, row.feeds()), values)
+    found.stands_in = row.runtime.system is not None  # only Apple's own runtime needs a system
+    return found
+
+
+class MilTrace(Trace):
+    where = "in the emulator"
+
+    def __init__(self, path: Path, inputs: Arrays, values: Values):
+        executor, modules = Executor.load(path), source_modules(path)
+        main = executor.program.functions["main"]
+        self._ops = [op for op in main.operations if op.op_type not in CONSTANTS]
+        self._constants: dict[str, Value] = {}
+        nodes = []
+        for index, op in enumerate(self._ops):
+            outputs, module = tuple(var.name for var in op.outputs), modules.get(op.outputs[0].name)
+            scope = None if module is None else (module,)
+            inner = (other for block in op.blocks for other in operations(block))
+            reads = tuple(var.name for reader in (op, *inner) for var in _arguments(reader))
+            nodes.append(Node(index, outputs[0], op.op_type, reads, outputs, scope))
+        super().__init__(nodes, main.inputs, (var.name for var in main.outputs), values)
+
+        images = {declared.name for declared in executor.interface.signature if declared.image}
+        for name, array in executor.interface.admit(inputs).items():
+            values[name] = array.astype(np.float32) if name in images else array
+        for name, array in executor.run(inputs, self._keep).items():
+            values[name] = array
+
+    def constant(self, name: str) -> Array | None:
+        value = self._constants.get(name)
+        return value.numpy() if isinstance(value, torch.Tensor) else None
+
+    def in_fp32(self, nodes: Sequence[Node], wanted: str) -> Array:
+        fresh: dict[str, Value] = {}
+
+        def read(var: Var | Sequence[Var]) -> Value:
+            if isinstance(var, list | tuple):
+                return [read(item) for item in var]
+            assert isinstance(var, Var)
+            for known in (fresh, self._constants):
+                if var.name in known:
+                    return known[var.name]
+            return torch.from_numpy(self.values[var.name])
+
+        for node in nodes:
+            op = self._ops[node.index]
+            if op.blocks or not all(name in self.values for name in node.outputs):
+                continue  # control flow and lists keep the values that they had
+            inputs = {name: read(var) for name, var in op.inputs.items()}
+            rounds = op.op_type == "cast" and inputs["dtype"] == "fp16"
+            results = [widen(inputs["x"]).float()] if rounds else evaluate(op, inputs)
+            fresh.update(zip(node.outputs, results, strict=True))
+        return np.asarray(fresh[wanted]) if wanted in fresh else self.values[wanted]
+
+    def _keep(self, op: Operation, inputs: dict[str, Value], outputs: list[Value]) -> None:
+        if op.outputs[0].name not in self.producers:  # it is inside a loop or a branch
+            return
+        for name, var in op.inputs.items():
+            several = isinstance(var, list | tuple)
+            for item, value in (
+                zip(var, inputs[name], strict=True) if several else [(var, inputs[name])]
+            ):
+                if item.op is not None and item.op.op_type in CONSTANTS:
+                    self._constants[item.name] = value
+        for var, value in zip(op.outputs, outputs, strict=True):
+            if isinstance(value, torch.Tensor):
+                self.values[var.name] = value.numpy()
+
+
+def _arguments(op: Operation) -> Iterator[Var]:
+    for var in op.inputs.values():
+        yield from var if isinstance(var, list | tuple) else [var]

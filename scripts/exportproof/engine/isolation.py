@@ -1,0 +1,85 @@
+"""Compute a step in a child process, so that a crash, a hang or a kill becomes its record."""
+
+import faulthandler
+import functools
+import gc
+import os
+import sys
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from exportproof import parts
+from exportproof.cache import watch
+from exportproof.cache.sightings import Seen
+from exportproof.errors import FULL_DISK, FULL_DISK_STATUS, ExportproofError, describe, is_full_disk
+from exportproof.plan.steps import Step
+from exportproof.processes import ending, expire_after, leave, wait
+from exportproof.records import files
+from exportproof.steps.job import Job
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: str | None = None
+    retry: bool = False
+    facets: dict[str, str] = field(default_factory=dict)
+    seen: Seen = field(default_factory=Seen)
+    digests: dict[str, str] = field(default_factory=dict)  # that the step has taken itself
+
+
+def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
+    """A fork is safe here, and free: this process has started no thread and used no runtime."""
+    reply = job.out.with_suffix(".outcome")
+    reply.unlink(missing_ok=True)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            job.say = functools.partial(print, file=os.fdopen(os.dup(2), "w"), flush=True)
+            _redirect(log)
+            gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
+            if timeout is not None:
+                expire_after(timeout)
+            files.write(reply, _run(step, job))
+            status = 0
+        except BaseException as error:
+            status = FULL_DISK_STATUS if is_full_disk(error) else 1
+        finally:
+            leave(status)
+    ended = wait(pid, timeout)
+    if ended == FULL_DISK_STATUS:
+        return Outcome(FULL_DISK, retry=True)
+    try:
+        if ended == 0:
+            return files.read(reply, Outcome)
+    except ExportproofError:
+        pass  # the user's code ended the process itself
+    finally:
+        reply.unlink(missing_ok=True)
+    return Outcome(f"The {step.kind} step {ending(ended, timeout)}", retry=True)
+
+
+def _run(step: Step, job: Job) -> Outcome:
+    watch.forget()
+    watch.start()
+    watch.patch_readers()
+    try:
+        parts.module(f"steps.{step.kind}").run(step.spec, job)
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        known = isinstance(error, ExportproofError)
+        return Outcome(
+            describe(error) if known else f"The {step.kind} step broke: {describe(error)}",
+            retry=True,
+        )
+    return Outcome(None, job.retry, job.facets, watch.seen(), job.digests)
+
+
+def _redirect(log: Path) -> None:
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    faulthandler.enable(2)

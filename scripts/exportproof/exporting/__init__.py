@@ -1,0 +1,1 @@
+"""Make an artifact from a source, or bring in one that was made elsewhere."""

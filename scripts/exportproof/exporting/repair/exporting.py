@@ -1,0 +1,113 @@
+"""Export plain FP16, and then the recipes that the search proposes, until a saved file passes."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from coremltools.converters.mil.mil import Program
+
+from exportproof.cache.digests import files_under
+from exportproof.errors import UnavailableError
+from exportproof.executors.mil import Executor
+from exportproof.exporting.repair.checks import Checks, Outcome
+from exportproof.exporting.repair.recipes import PLAIN, Recipe
+from exportproof.exporting.repair.search import SEED, Search
+from exportproof.exporting.specs import Conversion
+from exportproof.formats.coreml.conversion import lower, to_program, trace
+from exportproof.formats.coreml.inspection import inspect
+from exportproof.formats.coreml.saving import save
+from exportproof.formats.protocol import Exportable
+from exportproof.records.artifacts import Repair
+from exportproof.tasks.source import Source
+
+ROUNDS = 3  # each ends in a real export
+HELD_OUT = 6  # variations of the cases, besides the stress inputs
+
+
+@dataclass
+class _Package:
+    """The saved file, which each export replaces."""
+
+    program: Program
+    model: Exportable
+    folder: Path
+    _executor: Executor | None = None
+
+    def write(self, recipe: Recipe) -> None:
+        self.recipe, self._executor = recipe, None
+        self.path = save(lower(self.program, True, recipe.selectors), self.model, self.folder)
+        self.size = sum((self.path / name).stat().st_size for name in files_under(self.path))
+
+    def load(self) -> Executor:
+        self._executor = self._executor or Executor.load(self.path)
+        return self._executor
+
+
+def export_repaired(
+    model: Exportable, source: Source, conversion: Conversion, folder: Path
+) -> tuple[Path, Repair]:
+    model.require_distinct_names()
+    package = _Package(to_program(trace(model), model), model, folder)
+    package.write(PLAIN)
+    plain_size = package.size
+    try:
+        package.load()
+    except UnavailableError as reason:
+        notes = (f"No search was possible, so this is plain FP16. {reason}",)
+        return package.path, Repair(False, (), PLAIN.pin, 1.0, 1.0, 0, 0, 0, notes)
+    with tempfile.TemporaryDirectory(prefix="exportproof-") as scratch:
+        checks = Checks(source, conversion, inspect(package.path).inputs, Path(scratch))
+        trials, failure = _repair(package, checks)
+        unseen = [*checks.variations(HELD_OUT, SEED + 1), *checks.stress]
+        held_out = checks.outcomes(package.load().run, unseen)
+    failed = [outcome for outcome in held_out if outcome.result.problems]
+    recipe = package.recipe
+    return package.path, Repair(
+        found=failure is None,
+        recipe=recipe.selectors,
+        pin=recipe.pin,
+        fp16_share=recipe.fp16_share,
+        size_ratio=package.size / plain_size,
+        trials=trials,
+        held_out_passed=len(held_out) - len(failed),
+        held_out_total=len(held_out),
+        notes=(
+            *([failure] if failure else [] if recipe.kept else ["Plain FP16 passes as it is."]),
+            *(f"Not used by the search, and failed: {_first_problem([o])}" for o in failed),
+        ),
+    )
+
+
+def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
+    """Leaves the best recipe in the package. Returns the number of trials, and why none passed."""
+    if not checks.is_steady:
+        return 0, "No search was made, as the source does not repeat its own answer."
+    outcomes = checks.outcomes(package.load().run, checks.deciding)
+    if checks.passed(outcomes):
+        return 1, None
+    search = Search(package.program, checks)
+    for _ in range(ROUNDS):
+        if not search.learn(package.recipe, outcomes):
+            return 1 + search.trials, (
+                "No recipe can pass, as the program fails with every op in FP32 too: "
+                f"{_first_problem(outcomes)}"
+            )
+        passing, tried = search.propose()
+        if recipe := passing or tried:
+            package.write(recipe)
+            outcomes = checks.outcomes(package.load().run, checks.deciding)
+            if checks.passed(outcomes):
+                return 1 + search.trials, None
+        if passing is None:
+            break
+    return 1 + search.trials, (
+        f"No recipe passed in {1 + search.trials} trials. Use precision: fp32, or write looser "
+        f"gates if this will do: {_first_problem(outcomes)}"
+    )
+
+
+def _first_problem(outcomes: Sequence[Outcome]) -> str:
+    results = (outcome.result for outcome in outcomes)
+    problems = (f"on {result.name}, {result.problems[0]}." for result in results if result.problems)
+    return next(problems, "the task's own check over all cases fails.")

@@ -1,0 +1,86 @@
+"""Choose a recipe in the simulator. Every step is seeded, and none looks at a clock."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from coremltools.converters.mil.mil import Operation, Program
+
+from exportproof.exporting.repair.checks import MARGINS, Check, Checks, Outcome
+from exportproof.exporting.repair.recipes import Recipe, Recipes
+from exportproof.exporting.repair.simulation import Simulator
+
+WORST_SAMPLES = 4  # that each round adds to those that recipes are tried on
+VARIATIONS, SEED = 5, 0
+AMPLE, FAIR = MARGINS[0], MARGINS[1]
+
+
+class Search:
+    def __init__(self, program: Program, checks: Checks):
+        self.checks, self.simulator = checks, Simulator(program)
+        self.recipes = Recipes(
+            self.simulator.ops, self.simulator.costs(checks.feed(checks.deciding[0].load()[0]))
+        )
+        self.trials = 0
+        self._deciding: list[Check] = []
+        self._variations: list[Check] = []
+        self._scores = np.zeros(len(self.simulator.ops))
+        self._random = np.random.default_rng(SEED)
+        self._margins: dict[frozenset[Operation], float] = {}
+        self._refuted: set[frozenset[Operation]] = set()
+
+    def learn(self, recipe: Recipe, outcomes: Sequence[Outcome]) -> bool:
+        """Take in how an exported recipe failed. False if it fails in FP32 too."""
+        self._refuted.add(recipe.kept)
+        self._margins.clear()
+        ranked = sorted(outcomes, key=lambda o: (not o.result.problems, -o.error))
+        new = [o for o in ranked if o.check not in self._deciding][:WORST_SAMPLES]
+        self._deciding += [outcome.check for outcome in new]
+        failing = [outcome.check for outcome in new if outcome.result.problems]
+        if not self._margin(frozenset(self.simulator.ops), failing):
+            return False
+        lessons = [(outcome.check, math.isinf(outcome.error)) for outcome in new]
+        if not recipe.kept:
+            self._variations = self.checks.variations(VARIATIONS, SEED)
+            lessons += [(check, False) for check in self._variations]
+        for check, is_spoilt in lessons:
+            feed, weights = self.checks.feed(check.load()[0]), self.checks.weights(check)
+            self._scores += self.simulator.sensitivities(feed, weights, is_spoilt, self._random)
+        return True
+
+    def propose(self) -> tuple[Recipe | None, Recipe | None]:
+        """A recipe that passes in the simulator, if any does; and the most thorough one tried."""
+        marginal, tried = None, None
+        *small, last = self.recipes.ladders(self._scores)
+        for ladder in (*small, last):
+            rungs = [recipe for recipe in ladder if recipe.kept not in self._refuted]
+            if ladder is last and marginal:
+                break  # a narrow pass is worth more than giving up most of FP16
+            if not rungs:
+                continue
+            tried = rungs[-1]
+            if self._is_ample(tried):
+                first = bisect.bisect_left(rungs, True, hi=len(rungs) - 1, key=self._is_ample)
+                return rungs[first], tried
+            if self._on_deciding(tried) >= FAIR:
+                return tried, tried
+            if self._on_deciding(tried):
+                marginal = tried
+        return marginal, tried
+
+    def _is_ample(self, recipe: Recipe) -> bool:
+        if self._on_deciding(recipe) < AMPLE:
+            return False
+        port = partial(self.simulator.run, kept=recipe.kept)
+        return self.checks.margin(port, self._variations, least=AMPLE) == AMPLE
+
+    def _on_deciding(self, recipe: Recipe) -> float:
+        if recipe.kept not in self._margins:
+            self._margins[recipe.kept] = self._margin(recipe.kept, self._deciding)
+        return self._margins[recipe.kept]
+
+    def _margin(self, kept: frozenset[Operation], checks: Sequence[Check]) -> float:
+        self.trials += 1
+        return self.checks.margin(partial(self.simulator.run, kept=kept), checks)

@@ -1,0 +1,59 @@
+"""What an artifact is made from, as a step is told it."""
+
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
+
+from exportproof.fixtures.specs import Inputs, WorkloadSpec
+from exportproof.records.artifacts import ExportOptions
+from exportproof.records.fixtures import OutputRule
+from exportproof.records.verdicts import Gates
+from exportproof.registry import FORMATS
+from exportproof.sources.specs import Code, HubRepo, ModelSpec
+
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "spiece.model", "merges.txt")
+TOKENIZER_SETTINGS = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "vocab.json",
+    "config.json",
+)
+
+
+class RepairGoal(Struct, frozen=True):
+    """What `keep_fp32: auto` must satisfy."""
+
+    gates: Gates
+    outputs: dict[str, OutputRule]
+    workloads: dict[str, WorkloadSpec] = {}  # as the artifact's fixture has them
+    axes: dict[str, int] = {}
+
+
+class Conversion(Struct, frozen=True):
+    model: ModelSpec
+    inputs: Inputs
+    options: ExportOptions
+    dynamic: bool
+    search: RepairGoal | None = None
+
+
+class ExportSpec(Struct, frozen=True, tag="export"):
+    """An artifact is converted here, or a local file, or a file on the Hub, or hand-written."""
+
+    format: str
+    precision: str
+    conversion: Conversion | None = None
+    file: Path | None = None
+    hub: HubRepo | None = None
+    hub_file: str | None = None
+    python: Code | None = None
+    tokenizer: tuple[Path, ...] = ()  # the files of its own tokenizer
+    hub_tokenizer: bool = False
+    is_source: bool = False  # the checkpoint was unpacked from this very file
+
+    @property
+    def file_name(self) -> str | None:
+        """What the artifact is called in its folder. A hand-written port has no file there."""
+        if ready := self.file or self.hub_file:
+            return f"model{PurePosixPath(ready).suffix.lower()}"
+        return None if self.python else f"model{FORMATS[self.format].suffixes[0]}"

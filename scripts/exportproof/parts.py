@@ -1,0 +1,84 @@
+"""What an entry of the registry says of a task, a format or a runtime.
+
+Modules are named, relative to the package, and not imported: a step loads only those that it uses.
+"""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Literal
+
+ANY_TASK = "tensors"  # the task of a model that no other task claims
+CHECKPOINT = "checkpoint"  # the format, and the name, of the source itself as an artifact
+HANDWRITTEN = "python"  # the format of a port that is a function of the user's
+
+
+def module(name: str) -> ModuleType:
+    return importlib.import_module(f"exportproof.{name}")
+
+
+@dataclass(frozen=True)
+class Option:
+    """A config key that only some tasks or runtimes take."""
+
+    kind: Literal["count", "index", "integer", "share", "file"] | tuple[str, ...]  # or its choices
+    default: object = None
+    sweep: str | None = None  # a list gives a backend for each value, named with this before it
+
+
+@dataclass(frozen=True)
+class Entry:
+    module: str  # or a package
+    packages: tuple[str, ...] = ()  # whose versions decide its results; the main one first
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """What a key covers of it, with all that those modules import."""
+        return (self.module,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskEntry(Entry):
+    name: str  # of its class
+    options: Mapping[str, Option] = field(default_factory=dict)
+    # For the config that `init` writes: a name for the cases and their form; a length and its unit.
+    cases: tuple[str, str] = ("inputs/", "one .npz a case, keyed by forward()'s argument names")
+    length: tuple[int, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatEntry(Entry):
+    """formats/protocol.py lists the modules of its package."""
+
+    suffixes: tuple[str, ...]  # the first is that of an export
+    precisions: tuple[str, ...]  # the first is the default
+    is_folder: bool = False
+    imports: tuple[str, ...] = ()  # its exporter's slow ones
+    runtime: str = ""  # one that runs it on any host, so that it can be another file's reference
+    graph: str = ""  # if it holds only weights: the format of the graph that we make with them
+    keeps_fp32: tuple[str, ...] = ()  # the precisions that take `keep_fp32`
+    repair: str = ""  # the package that searches for `keep_fp32: auto`
+
+    def part(self, name: str) -> ModuleType:
+        return module(f"{self.module}.{name}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeEntry(Entry):
+    """backends/protocol.py says what its module provides."""
+
+    formats: tuple[str, ...]
+    imports: tuple[str, ...] = ()  # without one of these, the runtime is unavailable
+    options: Mapping[str, Option] = field(default_factory=dict)
+    needs: Literal["source", "checkpoint"] | None = None  # the model itself, or its files
+    system: str | None = None  # the only OS that has it
+    environment: str | None = None  # a module whose `environment()` its process starts with
+    tracer: str | None = None  # a module of diagnose/tracers, which shows its inner values
+    has_optimiser: bool = False  # which could hide a fault, so rows also run with `optimise` off
+    has_profiler: bool = False  # its module has `profile`
+    method: str = ""  # a sentence for the methods section
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        return (self.module, self.environment) if self.environment else (self.module,)

@@ -1,0 +1,1 @@
+"""The way in from Snakemake: what the Snakefile and its rules call."""

@@ -1,0 +1,38 @@
+"""The last job of every run: print the table, and give the exit status."""
+
+import os
+import sys
+from pathlib import Path
+
+from exportproof.cache.store import Store
+from exportproof.engine.survey import refuse_overtaken
+from exportproof.errors import ExportproofError
+from exportproof.plan.steps import Plan
+from exportproof.records import files
+from exportproof.records.summary import Summary
+from exportproof.report.history import keep
+from exportproof.report.terminal import terminal_report
+from exportproof.workflow.terminal import NOT_PASSED
+
+
+def hold_gate(plan: Plan, log: Path, steps_ran: bool) -> None:
+    """Fail the job unless the run has passed."""
+    from snakemake.exceptions import WorkflowError
+
+    try:
+        if _has_passed(plan, log, steps_ran):
+            return
+    except ExportproofError as error:
+        print(error, file=sys.stderr)
+    raise WorkflowError(NOT_PASSED)
+
+
+def _has_passed(plan: Plan, log: Path, steps_ran: bool) -> bool:
+    if steps_ran:
+        refuse_overtaken(plan, Store(plan.results))
+    summary = files.read(plan.results / "summary.json", Summary)
+    keep(plan.results, plan.project)
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print(terminal_report(summary, plan.results, colour), flush=True)
+    log.write_text(terminal_report(summary, plan.results, False) + "\n")
+    return summary.passed

@@ -1,0 +1,69 @@
+"""All that we use of Snakemake beyond its documented interface.
+
+tests/workflow/test_internals.py has a test for each name here, which fails if an upgrade moves it.
+"""
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+# Parts of its messages.
+CHATTER = re.compile(r"Select jobs to|Execute \d+ jobs|Finished jobid")
+STOPPING = re.compile(r"Will exit after finishing|Terminating processes on user request")
+NO_OUTPUT = re.compile(r"MissingOutputException in rule \w*ship_")
+
+
+class Snakemake:
+    """The Snakefile's `workflow`. Only its first two properties hold before the DAG is built."""
+
+    def __init__(self, workflow: Any):
+        self._workflow = workflow
+
+    @property
+    def config_files(self) -> list[Path]:
+        return list(map(Path, self._workflow.overwrite_configfiles or self._workflow.configfiles))
+
+    @property
+    def is_main_process(self) -> bool:
+        """A cluster's job reads the Snakefile again, and so may a `run:` block."""
+        return self._workflow.is_main_process
+
+    @property
+    def only_describes(self) -> bool:
+        """As for --summary, --dag and --report."""
+        return self._workflow.executor_plugin is None
+
+    @property
+    def runs_jobs(self) -> bool:
+        return not (self.only_describes or self._workflow.dryrun)
+
+    @property
+    def is_local(self) -> bool:
+        return self._workflow.executor_plugin.common_settings.local_exec
+
+    @property
+    def in_conda(self) -> bool:
+        return any(m.name == "CONDA" for m in self._workflow.deployment_settings.deployment_method)
+
+    def is_forced(self, file: str) -> bool:
+        """Whether the user has asked for it to be made again, by its name or by its rule's."""
+        dag = self._workflow.dag
+        return file in dag.forcefiles or any(rule.is_producer(file) for rule in dag.forcerules)
+
+    def force(self, files: Iterable[str]) -> None:
+        """Have their jobs run, where a target needs them. Unlike --forcerun, it adds no target."""
+        self._workflow.dag.forcefiles.update(files)
+
+    def drop_rate_limit(self) -> None:
+        """It spares a cluster's scheduler. Without one, its timer only delays the exit by 1 s."""
+        self._workflow.scheduling_settings.max_jobs_per_timespan = None
+
+    def filter_terminal(self, keeps: Callable[[logging.LogRecord], bool]) -> None:
+        """The log file and logger plugins still get everything."""
+        from snakemake.logging import ColorizingTextHandler, logger
+
+        for handler in logger.handlers:
+            if isinstance(handler, ColorizingTextHandler):
+                handler.addFilter(keeps)

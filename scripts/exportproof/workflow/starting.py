@@ -1,0 +1,74 @@
+"""Start a run: tell Snakemake which jobs are out of date, and get results/ ready for them.
+
+Its own triggers miss too much (an edited import, an upgraded package, new weights with an old
+time), so content keys decide.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from msgspec.structs import replace
+
+from exportproof.cache.locks import lock_results
+from exportproof.cache.store import Store
+from exportproof.engine import preloader, reaper
+from exportproof.engine.disks import FullDiskError, is_full
+from exportproof.engine.survey import stale_steps
+from exportproof.errors import ExportproofError, is_full_disk
+from exportproof.exporting.specs import ExportSpec
+from exportproof.housekeeping.preparing import prepare
+from exportproof.plan.steps import Plan, Step
+from exportproof.workflow.internals import Snakemake
+from exportproof.workflow.terminal import quieten, refuse
+
+PLAN = Path(".snakemake", "exportproof-plan.json")
+
+
+@dataclass(frozen=True)
+class Started:
+    steps_run: bool = True
+    lock: IO[str] | None = None  # on results/, for as long as this lives
+
+
+def start(snakemake: Snakemake, plan: Plan) -> Started:
+    """Nothing is changed unless jobs are to run."""
+    if not snakemake.is_main_process:
+        return Started()
+    store, lock = Store(plan.results), None
+    forced = {s.job for s in plan.steps if any(map(snakemake.is_forced, outputs_of(s, plan.host)))}
+    try:
+        if snakemake.runs_jobs:
+            quieten(snakemake, plan.results)
+            lock = lock_results(plan.results)
+            stale = set(prepare(plan, store, bool(forced) or snakemake.in_conda))
+        else:
+            stale = set(stale_steps(plan, store))
+    except ExportproofError as error:
+        is_disks = is_full_disk(error) or (snakemake.runs_jobs and is_full(plan.results))
+        refuse(FullDiskError(plan.results) if is_disks else error)
+    # Under conda, only a job can see what its environment has installed.
+    due = [s for s in plan.steps if s.id in stale or s.job in forced or snakemake.in_conda]
+    snakemake.force(file for step in due for file in outputs_of(step, plan.host))
+    if lock is None:
+        return Started()
+
+    PLAN.parent.mkdir(exist_ok=True)
+    server = None
+    if snakemake.is_local:
+        snakemake.drop_rate_limit()
+        variables = reaper.start() if due else {}
+        if not snakemake.in_conda and (slow := next((s.preload for s in due if s.preload), None)):
+            # After a new checkpoint the imports are sure to be needed: make them while it arrives.
+            is_cold = any(step.kind == "checkpoint" for step in due)
+            server = preloader.start(PLAN, slow if is_cold else (), variables)
+    PLAN.write_bytes(replace(plan, forced=tuple(forced), preloader=server).dumps())
+    store.digests.save(prune=not stale)
+    return Started(bool(due), lock)
+
+
+def outputs_of(step: Step, host: str) -> list[str]:
+    """The file that a step's rule declares and, for an export, the file to ship."""
+    name = step.spec.file_name if isinstance(step.spec, ExportSpec) else None
+    shipped = [f"results/{step.folder(host)}/{name}"] if name else []
+    return [f"results/{step.output(host)}", *shipped]
