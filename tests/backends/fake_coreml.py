@@ -15,7 +15,7 @@ import numpy as np
 from coremltools.models import _compiled_model, compute_device, compute_plan, utils
 from PIL import Image
 
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 from exportproof.formats.coreml.classifier import classifier_of
 from exportproof.formats.coreml.package import read
 
@@ -58,7 +58,7 @@ def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",), top=
     class Proxy:
         def __init__(self, path, units, function_name, hints, asset):
             self.package = source_of(path)
-            self.executor = Executor.load(str(self.package))
+            self.executor = MilExecutor.load(str(self.package))
             log.loaded.append(units)
 
         def predict(self, data, state):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import torch
 
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 
 
 def cpu_seconds(call):
@@ -28,7 +28,7 @@ def cpu_seconds(call):
 
 
 def peak_megabytes(package, inputs):
-    Executor.load(package).run(inputs)
+    MilExecutor.load(package).run(inputs)
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     # On Linux a child inherits its parent's ru_maxrss.
@@ -56,7 +56,7 @@ def main():
         for precision in ("fp32", "fp16"):
             with tempfile.TemporaryDirectory() as folder:
                 package = export(model, ExportOptions(precision), Path(folder))
-                executor = Executor.load(package)
+                executor = MilExecutor.load(package)
                 inputs = as_declared(model.example, executor.interface.signature)
                 emulated = partial(executor.run, inputs)
                 pairs = [

@@ -51,7 +51,7 @@ def mlx_side(name, folder):
     import mlx.core as mx
 
     from exportproof.backends.mlx import load
-    from exportproof.executors.onnx_mlx import Executor
+    from exportproof.executors.onnx_mlx import MlxExecutor
     from exportproof.records.runs import BackendOptions, Port
 
     path, inputs = folder / "model.onnx", load_arrays(folder / "inputs.npz")
@@ -63,7 +63,7 @@ def mlx_side(name, folder):
     def count(node, outputs):
         result["all"] += sum(array.nbytes for array in outputs.values())
 
-    Executor(path).run(inputs, count)
+    MlxExecutor(path).run(inputs, count)
     return result | {"blas": session.placement().details["blas"]}
 
 

@@ -88,7 +88,7 @@ def main(results, clips, scratch):
 
 
 def on_other_clips(results, auto, clips, scratch):
-    from exportproof.executors.mil import Executor
+    from exportproof.executors.mil import MilExecutor
 
     source = Source(ModelSpec(), results / "asr" / "checkpoint")
     fixture = files.read(results / "asr/fixtures/coreml-fp16/fixture.json", Fixture)
@@ -101,7 +101,7 @@ def on_other_clips(results, auto, clips, scratch):
     made = results / "asr" / "artifacts"
     packages = {name: made / name / auto.name for name in ("coreml-fp16", "coreml-mixed")}
     for name, package in (packages | {"auto": auto}).items():
-        run = Executor.load(package).run
+        run = MilExecutor.load(package).run
         failed = [
             sample.name
             for sample, inputs, reference in cases

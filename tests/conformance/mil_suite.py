@@ -52,13 +52,13 @@ class EmulatedMac:
     def predict(self, model, data):
         from coremltools.converters.mil.mil import types
 
-        from exportproof.executors.mil import Executor
+        from exportproof.executors.mil import MilExecutor
 
         self.result.predicted = True
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.mlpackage" if model.is_package else "model.mlmodel")
             model.save(str(path))
-            executor = Executor.load(path)
+            executor = MilExecutor.load(path)
         self.result.ops = sorted({*self.result.ops, *executor.op_types()})
         main = executor.program["main"]
         values = [*main.inputs.values(), *(var for op in main.operations for var in op.outputs)]

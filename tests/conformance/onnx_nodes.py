@@ -17,7 +17,7 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from exportproof.errors import UnavailableError, describe
-from exportproof.executors.onnx_mlx import Executor, TrainingModeError
+from exportproof.executors.onnx_mlx import MlxExecutor, TrainingModeError
 
 # Expanded cases whose expected values are those of the single op, which its expansion does not
 # give. They are counted apart, never as passes.
@@ -81,7 +81,7 @@ def run_case(case):
     # A few cases feed their op from Constant nodes.
     op_type = next((n.op_type for n in graph.node if n.op_type != "Constant"), "Constant")
     try:
-        executor = Executor(case.model)
+        executor = MlxExecutor(case.model)
         for inputs, outputs in case.data_sets:
             named = zip(graph.input, inputs, strict=True)
             results = executor.run({info.name: as_value(value) for info, value in named})

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import yaml
 
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 from exportproof.exporting.conversion import exportable
 from exportproof.exporting.repair import export_repaired
 from exportproof.exporting.repair.recipes import Recipes
@@ -82,7 +82,7 @@ def test_the_simulator_gives_what_the_converted_program_gives(project):
     recipes, outputs = Recipes(simulator.ops, costs), []
     for selectors in ([], [Selector("layers.*.attention"), Selector(op=("layer_norm",))]):
         outputs.append(simulator.run(inputs, recipes.of(selectors).kept)["output"])
-        real = Executor(lower(program, True, selectors)).run(inputs)["output"]
+        real = MilExecutor(lower(program, True, selectors)).run(inputs)["output"]
         # torch's FP16 kernels may round a last digit the other way.
         assert np.mean(outputs[-1] == real) > 0.9
     assert np.mean(outputs[0] == outputs[1]) < 0.9

@@ -8,12 +8,12 @@ import torch
 
 from exportproof.arrays import Array, Arrays
 from exportproof.backends.protocol import Session
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 from exportproof.records.runs import BackendOptions, Placement, Port
 
 
 class EmulatedSession(Session):
-    def __init__(self, executor: Executor):
+    def __init__(self, executor: MilExecutor):
         self.executor = executor
 
     def bind(self, inputs: Arrays) -> Callable[[], dict[str, Array]]:
@@ -37,4 +37,4 @@ class EmulatedSession(Session):
 
 def load(port: Port, options: BackendOptions) -> Session:
     torch.set_num_threads(options.threads)
-    return EmulatedSession(Executor.load(port.path))
+    return EmulatedSession(MilExecutor.load(port.path))

@@ -11,7 +11,7 @@ import mlx.core as mx
 
 from exportproof.arrays import Array, Arrays
 from exportproof.backends.protocol import Session
-from exportproof.executors.onnx_mlx import Executor
+from exportproof.executors.onnx_mlx import MlxExecutor
 from exportproof.records.runs import BackendOptions, Placement, Port
 
 # On the CPU, MLX keeps only 32 MB of freed buffers, and a call pays page faults for all the rest.
@@ -29,7 +29,7 @@ def load(port: Port, options: BackendOptions) -> Session:
 class MlxSession(Session):
     def __init__(self, port: Port, options: BackendOptions):
         mx.reset_peak_memory()
-        self._executor = Executor(port.path, dtype=options.dtype)
+        self._executor = MlxExecutor(port.path, dtype=options.dtype)
         self._dtype = options.dtype
         if self._executor.device == mx.cpu:
             mx.set_cache_limit(CPU_CACHE_BYTES)

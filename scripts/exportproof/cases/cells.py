@@ -16,12 +16,12 @@ QUOTING = 'Put the whole cell in quotes, and write each quote inside it twice ("
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     line: int
     cells: list[str | None]  # None where nothing is written, "" for a quoted empty text
 
 
-def split_rows(text: str, delimiter: str | None, name: str, line: int = 1) -> Iterator[Row]:
+def split_rows(text: str, delimiter: str | None, name: str, line: int = 1) -> Iterator[TableRow]:
     """The rows of `text` that hold anything. With no delimiter, a row is a single cell."""
     stop = re.escape(delimiter or "") + r"\n"
     space = rf"[^\S{stop}]*+"
@@ -44,7 +44,7 @@ def split_rows(text: str, delimiter: str | None, name: str, line: int = 1) -> It
                 break
             if len(cells) == MAX_COLUMNS:
                 raise ExportproofError(f"{place}: more columns than the limit of {MAX_COLUMNS:,}.")
-        yield Row(line, cells)
+        yield TableRow(line, cells)
         line += text.count("\n", start, position)
 
 

@@ -22,7 +22,7 @@ BOOKKEEPING = re.compile(
 
 
 @dataclass(frozen=True)
-class Entry:
+class CaseEntry:
     """What a file says about one case, by column or key."""
 
     values: Mapping[str, Any]
@@ -38,7 +38,7 @@ def is_bookkeeping(key: str) -> bool:
     return BOOKKEEPING.fullmatch(plain_key(key)) is not None
 
 
-def to_case(entry: Entry, folder: Path, warnings: Sequence[str]) -> Case:
+def to_case(entry: CaseEntry, folder: Path, warnings: Sequence[str]) -> Case:
     """The entry's case, with its paths taken from `folder`. Its name is "" if none was given."""
     known: dict[str, Any] = {}
     fields: dict[str, Any] = {}

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from exportproof.cases.entries import INPUT_KEYS, Entry, excerpt, is_bookkeeping, plain_key, quoted
+from exportproof.cases.entries import (
+    INPUT_KEYS,
+    CaseEntry,
+    excerpt,
+    is_bookkeeping,
+    plain_key,
+    quoted,
+)
 from exportproof.cases.limits import MAX_NESTING, check_count
 from exportproof.errors import ExportproofError
 
@@ -16,7 +23,7 @@ SURROGATE = re.compile(r"[\ud800-\udfff]")
 TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
 
 
-def read_objects(text: str, name: str) -> Iterator[Entry]:
+def read_objects(text: str, name: str) -> Iterator[CaseEntry]:
     """The cases of a list, of a sequence of values, or of one object's list called "cases"."""
     cursor = _Cursor(text, name)
     if cursor.take("["):
@@ -87,7 +94,7 @@ class _Cursor:
         )
 
 
-def _read_list(cursor: _Cursor) -> Iterator[Entry]:
+def _read_list(cursor: _Cursor) -> Iterator[CaseEntry]:
     while not cursor.take("]"):
         if not cursor.peek():
             raise ExportproofError(f'{cursor.place}: the list has no "]". Was the file cut short?')
@@ -118,11 +125,11 @@ def _beside_the_cases(wrapper: dict[str, Any]) -> tuple[str, ...]:
     return (warning,) if others else ()
 
 
-def _entry(value: object, origin: str) -> Entry:
+def _entry(value: object, origin: str) -> CaseEntry:
     if isinstance(value, str):
-        return Entry({"text": value}, origin)
+        return CaseEntry({"text": value}, origin)
     if isinstance(value, dict):
-        return Entry(value, origin)
+        return CaseEntry(value, origin)
     raise ExportproofError(
         f"{origin}: {excerpt(json.dumps(value))} is no case. Write a string, or an object such as "
         '{"text": "…"}.'

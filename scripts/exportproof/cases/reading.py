@@ -12,7 +12,7 @@ from pathlib import Path
 from exportproof.cases import folders
 from exportproof.cases.case import Case
 from exportproof.cases.decoding import read_text
-from exportproof.cases.entries import Entry, excerpt, to_case
+from exportproof.cases.entries import CaseEntry, excerpt, to_case
 from exportproof.cases.limits import check_count, unreadable
 from exportproof.cases.objects import read_objects
 from exportproof.cases.tables import find_header, read_table
@@ -30,7 +30,7 @@ def read_cases(path: Path) -> list[Case]:
     return cases
 
 
-def _read_lines(text: str, name: str) -> Iterator[Entry]:
+def _read_lines(text: str, name: str) -> Iterator[CaseEntry]:
     # Excel gives the suffix .txt to the tab-separated tables that it saves.
     header = find_header(text)
     if header and header.known > 1 and (header.delimiter == "\t" or header.line == 1):
@@ -40,10 +40,10 @@ def _read_lines(text: str, name: str) -> Iterator[Entry]:
     for line in re.finditer(r"\S.*", text):
         number += text.count("\n", position, line.start())
         position = line.start()
-        yield Entry({"text": line[0].rstrip()}, f"{name}, line {number}")
+        yield CaseEntry({"text": line[0].rstrip()}, f"{name}, line {number}")
 
 
-READERS: dict[str, Callable[[str, str], Iterator[Entry]]] = {
+READERS: dict[str, Callable[[str, str], Iterator[CaseEntry]]] = {
     ".csv": read_table,
     ".tsv": read_table,
     ".tab": read_table,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from exportproof.cases.cells import Row, split_rows
-from exportproof.cases.entries import INPUT_KEYS, KNOWN_KEYS, Entry, excerpt, plain_key
+from exportproof.cases.cells import TableRow, split_rows
+from exportproof.cases.entries import INPUT_KEYS, KNOWN_KEYS, CaseEntry, excerpt, plain_key
 from exportproof.errors import ExportproofError
 
 DELIMITERS = ",;\t|"
@@ -29,7 +29,7 @@ class Header:
         return len(set(self.columns) & set(KNOWN_KEYS))
 
 
-def read_table(text: str, name: str) -> Iterator[Entry]:
+def read_table(text: str, name: str) -> Iterator[CaseEntry]:
     if not text.strip():
         return
     header = find_header(text)
@@ -108,7 +108,7 @@ def _follows_a_case(header: Header, above: list[re.Match[str]]) -> bool:
     return filled > 1 and filled == sum(map(bool, header.columns))
 
 
-def _entry(row: Row, header: Header, origin: str) -> Entry:
+def _entry(row: TableRow, header: Header, origin: str) -> CaseEntry:
     cells: dict[str, str | None] = {}
     for index, cell in enumerate(row.cells):
         column = header.columns[index] if index < len(header.columns) else ""
@@ -129,7 +129,7 @@ def _entry(row: Row, header: Header, origin: str) -> Entry:
     values = {column: cells.get(column) or "" for column in header.columns if column}
     if cells.get("text") is None and ("audio" in values or "image" in values):
         values.pop("text", None)  # a missing transcript, not an empty text
-    return Entry(values, origin)
+    return CaseEntry(values, origin)
 
 
 def _line_at(text: str, position: int) -> int:

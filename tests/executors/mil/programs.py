@@ -5,7 +5,7 @@ import numpy as np
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import types
 
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 
 
 def program(body, opset=ct.target.iOS17, **examples):
@@ -19,7 +19,7 @@ def program(body, opset=ct.target.iOS17, **examples):
 
 def run(body, opset=ct.target.iOS17, **inputs):
     """The first output."""
-    return next(iter(Executor(program(body, opset, **inputs)).run(inputs).values()))
+    return next(iter(MilExecutor(program(body, opset, **inputs)).run(inputs).values()))
 
 
 def saved(source, folder, opset=ct.target.iOS17, **options):

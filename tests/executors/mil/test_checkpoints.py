@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 from exportproof.formats.coreml.export import export
 from exportproof.records.artifacts import ExportOptions
 from tests.executors.onnx_mlx.checkpoints import CHECKPOINTS, load
@@ -12,7 +12,7 @@ from tests.formats.modules import as_declared, exportable, reference
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_real_weights_match_torch_in_fp32(name, tmp_path):
     model = exportable(*load(name))
-    executor = Executor.load(export(model, ExportOptions(), tmp_path))
+    executor = MilExecutor.load(export(model, ExportOptions(), tmp_path))
     outputs = executor.run(as_declared(model.example, executor.interface.signature))
     for output, expected in reference(model.module, model.example).items():
         error, scale = np.abs(outputs[output] - expected).max(), np.abs(expected).max()

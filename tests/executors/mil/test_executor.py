@@ -7,7 +7,7 @@ import torch
 from coremltools.converters.mil import Builder as mb
 
 from exportproof.errors import ExportproofError, UnavailableError
-from exportproof.executors.mil import Executor, evaluate
+from exportproof.executors.mil import MilExecutor, evaluate
 from exportproof.executors.mil.kernels import KERNELS
 from tests.executors.mil.programs import half, program, run, single
 
@@ -29,14 +29,14 @@ def test_no_value_outlives_its_last_use():
         alive.append(sum(reference() is not None for reference in earlier))
         earlier.append(weakref.ref(inputs["x"]))
 
-    Executor(program(chain, x=single(1))).run({"x": single(1)}, count)
+    MilExecutor(program(chain, x=single(1))).run({"x": single(1)}, count)
     assert alive == [0] * 6
 
 
 def test_weights_are_shared_with_the_program_and_never_with_the_caller():
     weight = single(1, 2, 3)
     source = program(lambda x: (mb.identity(x=weight), mb.identity(x=x)), x=single(4))
-    executor, inputs, shared = Executor(source), {"x": single(4)}, []
+    executor, inputs, shared = MilExecutor(source), {"x": single(4)}, []
 
     def compare(op, given, outputs):
         if op.x.val is not None:
@@ -56,7 +56,7 @@ def test_inputs_may_be_read_only_and_strided():
 
 def test_an_observer_sees_each_op_with_rounded_values():
     seen = []
-    Executor(program(thirds, x=half(1))).run(
+    MilExecutor(program(thirds, x=half(1))).run(
         {"x": half(1)}, lambda op, inputs, out: seen.append((op.op_type, *inputs, out[0].item()))
     )
     assert seen == [("real_div", "x", "y", 0.333251953125), ("mul", "x", "y", 1)]
@@ -69,7 +69,7 @@ def test_an_observers_replacement_goes_on_unrounded():
         seen.append(inputs["x"].item())
         return evaluate(op, inputs) if op.name == "third" else None
 
-    [output] = Executor(program(thirds, x=half(1))).run({"x": half(1)}, keep_fp32).values()
+    [output] = MilExecutor(program(thirds, x=half(1))).run({"x": half(1)}, keep_fp32).values()
     assert seen == [1, np.float32(1 / 3)]
     assert output.dtype == np.float16
 
@@ -116,11 +116,11 @@ def test_all_that_is_missing_is_refused_at_load_and_by_name(monkeypatch):
     monkeypatch.delitem(KERNELS, "cos")
     names = "cos, crop_resize with sampling_mode='OFFSET_CORNERS', sin"
     with pytest.raises(UnavailableError, match=names):
-        Executor(program(body, x=np.ones((1, 1, 2, 2), np.float32)))
+        MilExecutor(program(body, x=np.ones((1, 1, 2, 2), np.float32)))
 
 
 def test_a_result_of_another_shape_than_declared_is_an_error():
-    executor = Executor(program(chain, x=single(1, 2)))
+    executor = MilExecutor(program(chain, x=single(1, 2)))
     with pytest.raises(ExportproofError, match=r"\(sin\) gives the shape \[3\] .* declares \[2\]"):
         executor.run({"x": single(1, 2)}, lambda op, inputs, outputs: [torch.ones(3)])
 
@@ -149,7 +149,7 @@ def test_a_narrow_integer_wraps_as_its_type_does():
 
 
 def test_a_random_op_without_a_seed_differs_between_calls():
-    executor = Executor(program(lambda x: mb.random_normal(shape=[8], name="draw"), x=single(0)))
+    executor = MilExecutor(program(lambda x: mb.random_normal(shape=[8], name="draw"), x=single(0)))
     draws = []
     for _ in range(2):
         torch.manual_seed(0)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from coremltools.converters.mil import Builder as mb
 
-from exportproof.executors.mil import Executor, evaluate
+from exportproof.executors.mil import MilExecutor, evaluate
 from exportproof.executors.mil.kernels import KERNELS
 from tests.executors.mil.programs import half, program, run, single
 
@@ -83,7 +83,7 @@ def test_torchs_fp16_kernels_equal_fp32_rounded_once(name):
         return getattr(mb, name)(**operands)
 
     seen = []
-    Executor(program(apply, **inputs)).run(
+    MilExecutor(program(apply, **inputs)).run(
         inputs, lambda op, given, outputs: seen.append((outputs[0], evaluate(op, given)[0]))
     )
     [(rounded, exact)] = seen

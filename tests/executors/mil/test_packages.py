@@ -10,7 +10,7 @@ from coremltools.converters.mil.mil import get_new_symbol, types
 
 from exportproof.backends import coreml_emulated
 from exportproof.errors import ExportproofError, UnavailableError
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 from exportproof.records.runs import BackendOptions, Port
 from tests.executors.mil.programs import program, saved
 
@@ -30,7 +30,7 @@ def package(tmp_path):
 def flexible(shape, folder):
     source = mb.program([mb.TensorSpec((get_new_symbol(), 4))], opset_version=ct.target.iOS17)
     inputs = [ct.TensorType("x", shape, np.float32)]
-    return Executor.load(saved(source(project), folder, inputs=inputs))
+    return MilExecutor.load(saved(source(project), folder, inputs=inputs))
 
 
 def rows(executor, count):
@@ -59,7 +59,7 @@ def test_the_backend_runs_a_package_and_says_that_it_emulated(package):
 )
 def test_inputs_are_held_to_the_declaration(package, inputs, problem):
     with pytest.raises(ExportproofError, match=problem):
-        Executor.load(package).run(inputs)
+        MilExecutor.load(package).run(inputs)
 
 
 def test_a_ranged_axis_takes_its_bounds_and_nothing_beyond(tmp_path):
@@ -79,7 +79,7 @@ def test_enumerated_shapes_take_nothing_in_between(tmp_path):
 
 def test_an_optional_input_takes_its_default(tmp_path):
     inputs = [ct.TensorType("x", ROW.shape, default_value=2 * ROW)]
-    executor = Executor.load(saved(program(project, x=ROW), tmp_path, inputs=inputs))
+    executor = MilExecutor.load(saved(program(project, x=ROW), tmp_path, inputs=inputs))
     np.testing.assert_array_equal(executor.run({})["y"], [2 * WEIGHT.sum(1)])
 
 
@@ -90,7 +90,7 @@ def test_a_package_of_several_functions_runs_its_default(tmp_path, package):
     functions.add_function(str(package), "main", "project")
     functions.default_function_name = "project"
     ct.utils.save_multifunction(functions, str(tmp_path / "both.mlpackage"))
-    outputs = Executor.load(tmp_path / "both.mlpackage").run({"x": ROW})
+    outputs = MilExecutor.load(tmp_path / "both.mlpackage").run({"x": ROW})
     np.testing.assert_array_equal(outputs["y"], [WEIGHT.sum(1)])
 
 
@@ -102,7 +102,7 @@ def test_ops_unknown_to_coremltools_are_all_named(tmp_path):
         op.type = f"future_{op.type}"
     model.write_bytes(spec.SerializeToString())
     with pytest.raises(UnavailableError, match="does not implement future_cos, future_sin"):
-        Executor.load(package)
+        MilExecutor.load(package)
 
 
 def test_a_stateful_model_is_unavailable(tmp_path):
@@ -113,7 +113,7 @@ def test_a_stateful_model_is_unavailable(tmp_path):
         return mb.add(x=x, y=mb.read_state(input=total))
 
     with pytest.raises(UnavailableError, match="read_state"):
-        Executor.load(saved(source, tmp_path, ct.target.iOS18))
+        MilExecutor.load(saved(source, tmp_path, ct.target.iOS18))
 
 
 def test_an_image_output_is_unavailable(package):
@@ -122,7 +122,7 @@ def test_an_image_output_is_unavailable(package):
     spec.description.output[0].type.imageType.width = 2
     model.write_bytes(spec.SerializeToString())
     with pytest.raises(UnavailableError, match="image outputs"):
-        Executor.load(package)
+        MilExecutor.load(package)
 
 
 @pytest.mark.parametrize("name", ["old.mlpackage", "old.mlmodel"])
@@ -130,12 +130,12 @@ def test_a_neural_network_is_unavailable(tmp_path, name):
     source = program(project, ct.target.iOS14, x=ROW)
     ct.convert(source, convert_to="neuralnetwork", skip_model_load=True).save(str(tmp_path / name))
     with pytest.raises(UnavailableError, match=r"(?i)neuralNetwork.* runs only ML Program"):
-        Executor.load(tmp_path / name)
+        MilExecutor.load(tmp_path / name)
 
 
 def test_a_compiled_model_is_unavailable(tmp_path):
     with pytest.raises(UnavailableError, match="only Core ML itself can read"):
-        Executor.load(tmp_path / "model.mlmodelc")
+        MilExecutor.load(tmp_path / "model.mlmodelc")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_compiled_model_is_unavailable(tmp_path):
 def test_a_damaged_package_is_an_error(package, damage):
     damage(package)
     with pytest.raises(ExportproofError, match="Export or download it again"):
-        Executor.load(package)
+        MilExecutor.load(package)
 
 
 def cut(file):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 from exportproof.formats.coreml.export import export
 from exportproof.records.artifacts import ExportOptions
 from exportproof.signature import Axis
@@ -106,7 +106,7 @@ def functions():
 
 
 def assert_same_as_torch(model, package, inputs, atol=2e-5):
-    executor = Executor.load(package)
+    executor = MilExecutor.load(package)
     outputs = executor.run(as_declared(inputs, executor.interface.signature))
     for name, expected in reference(model.module, inputs).items():
         assert outputs[name].shape == expected.shape, name

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from exportproof.executors.onnx_mlx import Executor
+from exportproof.executors.onnx_mlx import MlxExecutor
 from tests.executors.onnx_mlx.graphs import single
 
 DRAWS = 40
@@ -173,7 +173,7 @@ def test_op_agrees_with_onnxruntime(case, branches):
             None, inputs
         )
         place = f"seed {seed}: {model.graph.node[0]}"
-        for actual, wanted in zip(Executor(model).run(inputs).values(), expected, strict=True):
+        for actual, wanted in zip(MlxExecutor(model).run(inputs).values(), expected, strict=True):
             if wanted.dtype.kind == "f":
                 np.testing.assert_allclose(actual, wanted, 1e-4, 3e-5, err_msg=place, strict=True)
             else:

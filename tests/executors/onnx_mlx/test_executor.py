@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from exportproof.errors import ExportproofError, UnavailableError
-from exportproof.executors.onnx_mlx import Executor, TrainingModeError
+from exportproof.executors.onnx_mlx import MlxExecutor, TrainingModeError
 from tests.executors.onnx_mlx.graphs import gpu_branches, parse, single
 
 X = np.float32([[1, -2, 3], [-4, 5, 6]])
@@ -17,7 +17,7 @@ RELU = "g (float[n, 3] x) => (float[n, 3] y) { y = Relu(x) }"
 
 def run(op_type, arrays, **settings):
     model, inputs = single(op_type, arrays, **settings)
-    return Executor(model).run(inputs)["y0"]
+    return MlxExecutor(model).run(inputs)["y0"]
 
 
 def test_everything_missing_is_named_together_at_load():
@@ -33,7 +33,7 @@ def test_everything_missing_is_named_together_at_load():
         >
     }""")
     with pytest.raises(UnavailableError) as refusal:
-        Executor(model)
+        MlxExecutor(model)
     for name in ("Det", "local.Magic", "Pad with mode=mirror", "Relu with attribute leak"):
         assert name in str(refusal.value)
     assert "Cast with type string; Det; Multinomial" in str(refusal.value)
@@ -45,7 +45,7 @@ def test_everything_missing_is_named_together_at_load():
 )
 def test_unknown_version_of_an_op_is_refused(op_type, opset, named):
     with pytest.raises(UnavailableError, match=named):
-        Executor(single(op_type, [X], opset=opset)[0])
+        MlxExecutor(single(op_type, [X], opset=opset)[0])
 
 
 @pytest.mark.parametrize(
@@ -60,12 +60,12 @@ def test_unknown_version_of_an_op_is_refused(op_type, opset, named):
 )
 def test_inputs_are_held_to_their_declaration(inputs, cause):
     with pytest.raises(ExportproofError, match=cause):
-        Executor(parse(RELU)).run(inputs)
+        MlxExecutor(parse(RELU)).run(inputs)
 
 
 def test_strided_input_is_read_in_order_and_left_alone():
     x = np.float32(np.arange(12) - 6).reshape(3, 4).T[::-1]
-    assert np.array_equal(Executor(parse(RELU)).run({"x": x})["y"], np.maximum(x, 0))
+    assert np.array_equal(MlxExecutor(parse(RELU)).run({"x": x})["y"], np.maximum(x, 0))
     assert x.min() == -6
 
 
@@ -82,7 +82,7 @@ def test_strided_input_is_read_in_order_and_left_alone():
 )
 def test_invalid_graph_is_the_ports_fault_and_is_never_run_leniently(body, cause):
     with pytest.raises(ExportproofError, match=cause) as error:
-        Executor(parse(f"g (float[2, 3] x) => (float[2, 3] y) {{ {body} }}")).run({"x": X})
+        MlxExecutor(parse(f"g (float[2, 3] x) => (float[2, 3] y) {{ {body} }}")).run({"x": X})
     assert not isinstance(error.value, UnavailableError)
 
 
@@ -90,7 +90,7 @@ def test_invalid_graph_is_the_ports_fault_and_is_never_run_leniently(body, cause
 def test_file_that_is_no_model_is_named(content, tmp_path):
     (tmp_path / "model.onnx").write_bytes(content)
     with pytest.raises(ExportproofError, match=r"model\.onnx"):
-        Executor(tmp_path / "model.onnx")
+        MlxExecutor(tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("index", [2, -3, 2**32])
@@ -143,7 +143,7 @@ def test_scatter_leaves_its_input_for_other_readers():
         at=np.int64([[0]]),
         row=np.zeros((1, 3), np.float32),
     )
-    assert Executor(model).run({"x": X})["y"].tolist() == [[-1, 2, -3], [0, 0, 0]]
+    assert MlxExecutor(model).run({"x": X})["y"].tolist() == [[-1, 2, -3], [0, 0, 0]]
 
 
 def test_loop_reads_outer_values_and_calls_local_functions():
@@ -161,7 +161,7 @@ def test_loop_reads_outer_values_and_calls_local_functions():
         scaled = Mul(b, factor)
         sum = Add(a, scaled)
     }""")
-    outputs = Executor(model).run({"x": X, "n": np.int64(3)})
+    outputs = MlxExecutor(model).run({"x": X, "n": np.int64(3)})
     assert np.array_equal(outputs["y"], X + 6 * abs(X))
     assert np.array_equal(outputs["steps"], [X + 2 * i * abs(X) for i in range(3)])
 
@@ -179,7 +179,7 @@ def test_observer_sees_every_node_with_its_metadata():
     )
     model.graph.node[1].metadata_props.add(key="module", value="head")
     seen = []
-    Executor(model).run({"x": X}, lambda node, outputs: seen.append((node, outputs)))
+    MlxExecutor(model).run({"x": X}, lambda node, outputs: seen.append((node, outputs)))
     assert [node for node, _ in seen] == list(model.graph.node)
     assert np.array_equal(seen[1][1]["p"], X)
     assert np.array_equal(seen[2][1]["s"], X + 1)
@@ -187,7 +187,7 @@ def test_observer_sees_every_node_with_its_metadata():
 
 def test_no_value_is_kept_past_its_last_use():
     chain = " ".join(f"v{i + 1} = Add(v{i}, v{i})" for i in range(40))
-    executor = Executor(parse(f"g (float[n] v0) => (float[n] v40) {{ {chain} }}"))
+    executor = MlxExecutor(parse(f"g (float[n] v0) => (float[n] v40) {{ {chain} }}"))
     x = np.zeros(2**20, np.float32)
     call = executor.bind({"v0": x})
     before = mx.get_active_memory()
@@ -210,7 +210,7 @@ def test_shapes_doubles_and_int64_scatters_stay_off_the_gpu():
         three=np.float64(3),
     )
     with gpu_branches():
-        executor = Executor(model)
+        executor = MlxExecutor(model)
         outputs = executor.run({"x": X, "i": np.int64([1, 0])})
     assert np.array_equal(outputs["y"], X / 3)
     assert executor.nodes_run() == {"cpu": 6, "gpu": 1}
@@ -226,16 +226,16 @@ def external(tmp_path):
 
 def test_external_data_is_read_through_links(external):
     os.link(external.parent / "weights", external.parent / "stored")
-    assert np.array_equal(Executor(external).run({"x": X})["y"], -2 * X * X)
+    assert np.array_equal(MlxExecutor(external).run({"x": X})["y"], -2 * X * X)
 
 
 def test_short_or_missing_external_data_is_named(external):
     os.truncate(external.parent / "weights", 30)
     with pytest.raises(ExportproofError, match="Tensor b is stored in weights, which lacks"):
-        Executor(external)
+        MlxExecutor(external)
     (external.parent / "weights").unlink()
     with pytest.raises(ExportproofError, match="weights, which is missing"):
-        Executor(external)
+        MlxExecutor(external)
 
 
 def test_external_data_outside_the_folder_is_refused(external):
@@ -245,4 +245,4 @@ def test_external_data_outside_the_folder_is_refused(external):
     inner.parent.mkdir()
     inner.write_bytes(model.SerializeToString())
     with pytest.raises(ExportproofError, match="outside the model's folder"):
-        Executor(inner)
+        MlxExecutor(inner)

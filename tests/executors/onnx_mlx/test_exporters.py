@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from exportproof.executors.onnx_mlx import Executor
+from exportproof.executors.onnx_mlx import MlxExecutor
 from tests.executors.onnx_mlx.families import FAMILIES, Recurrent
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -25,7 +25,7 @@ def test_export_matches_torch_fused_and_node_by_node(family, dynamo, tmp_path):
     torch.onnx.export(
         module, (module.case(12),), path, dynamo=dynamo, verbose=False, **names, **free
     )
-    executor = Executor(path)
+    executor = MlxExecutor(path)
     for size in sizes:
         x = module.case(size)
         expected = module(x).detach().numpy()

@@ -7,7 +7,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 
-from exportproof.executors.onnx_mlx import Executor, kernels
+from exportproof.executors.onnx_mlx import MlxExecutor, kernels
 from tests.executors.onnx_mlx.graphs import parse
 
 X = np.random.default_rng(0).standard_normal((1, 2, 4, 4), np.float32)
@@ -21,7 +21,7 @@ def fused_calls(kernel, body, **weights):
     weights |= {name: np.float32(value) for name, value in SCALARS.items()}
     model = parse(f"g (float[1, 2, 4, 4] x) => (float[] y) {{ {body} }}", **weights)
     with mock.patch.object(kernels, kernel, wraps=getattr(kernels, kernel)) as spy:
-        executor = Executor(model)
+        executor = MlxExecutor(model)
         plain = executor.run({"x": X}, lambda node, outputs: None)["y"]
         assert spy.call_count == 0
         np.testing.assert_allclose(executor.run({"x": X})["y"], plain, 1e-5, 1e-6, strict=True)

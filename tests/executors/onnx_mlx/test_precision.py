@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from exportproof.errors import UnavailableError
-from exportproof.executors.onnx_mlx import Executor
+from exportproof.executors.onnx_mlx import MlxExecutor
 from tests.executors.onnx_mlx.graphs import parse, single
 
 
@@ -17,7 +17,7 @@ def in_fp16(request, branches):
     def run(body, x, **weights):
         weights = {key: np.array(value, dtype) for key, value in weights.items()}
         model = parse(f"g ({name}[] x) => ({name}[] y) {{ {body} }}", **weights)
-        y = Executor(model, "float32" if is_graph else "float16").run({"x": np.array(x, dtype)})
+        y = MlxExecutor(model, "float32" if is_graph else "float16").run({"x": np.array(x, dtype)})
         assert y["y"].dtype == dtype
         return y["y"].tolist()
 
@@ -58,18 +58,18 @@ def test_dtype_float16_does_not_round_sizes_or_scales():
         }""",
         scales=np.float32([1.1]),
     )
-    outputs = Executor(model, "float16").run({"x": np.zeros(48_001, np.float32)})
+    outputs = MlxExecutor(model, "float16").run({"x": np.zeros(48_001, np.float32)})
     assert (outputs["y"].size, outputs["z"].size) == (96_002, 52_801)
 
 
 def test_dtype_float16_keeps_a_mask_of_finfo_min_finite_but_lets_weights_overflow():
     weights = np.float32([np.finfo(np.float32).min, 1e5])
     model = parse("g (float[2] x) => (float[2] y) { y = Mul(x, w) }", w=weights)
-    y = Executor(model, "float16").run({"x": np.float32([1, 1])})["y"]
+    y = MlxExecutor(model, "float16").run({"x": np.float32([1, 1])})["y"]
     assert y.tolist() == [-65504, np.inf]
 
 
 def test_dtype_float16_refuses_integer_products():
     model, _ = single("MatMulInteger", [np.uint8([[1]]), np.uint8([[1]])])
     with pytest.raises(UnavailableError, match="MatMulInteger with dtype float16"):
-        Executor(model, "float16")
+        MlxExecutor(model, "float16")

@@ -10,7 +10,7 @@ from coremltools.converters.mil.mil import Operation, Var
 from exportproof.arrays import Array, Arrays
 from exportproof.backends.loading import read_inputs
 from exportproof.diagnose.trace import Node, Trace, Values
-from exportproof.executors.mil import Executor, Value, evaluate
+from exportproof.executors.mil import MilExecutor, Value, evaluate
 from exportproof.executors.mil.plan import CONSTANTS
 from exportproof.executors.mil.values import widen
 from exportproof.formats.coreml.package import operations
@@ -28,7 +28,7 @@ class MilTrace(Trace):
     where = "in the emulator"
 
     def __init__(self, path: Path, inputs: Arrays, values: Values):
-        executor, modules = Executor.load(path), source_modules(path)
+        executor, modules = MilExecutor.load(path), source_modules(path)
         main = executor.program.functions["main"]
         self._ops = [op for op in main.operations if op.op_type not in CONSTANTS]
         self._constants: dict[str, Value] = {}

@@ -22,7 +22,7 @@ def trace(row: "Launcher", file: Path, values: Values, timeout: float) -> Trace:
 
 
 def _keep_values(row: Assignment, inputs: str, folder: str) -> None:
-    from exportproof.executors.onnx_mlx import Executor
+    from exportproof.executors.onnx_mlx import MlxExecutor
 
     values = Values(Path(folder))
 
@@ -30,7 +30,7 @@ def _keep_values(row: Assignment, inputs: str, folder: str) -> None:
         for name, value in outputs.items():
             values[name] = value
 
-    executor = Executor(row.port.path, dtype=row.options.dtype)
+    executor = MlxExecutor(row.port.path, dtype=row.options.dtype)
     keep(None, executor.run(read_inputs(Path(inputs), row.feeds), keep))
 
 

@@ -16,9 +16,9 @@ from exportproof.executors.mil.inputs import Interface
 from exportproof.executors.mil.kernels import KERNELS
 from exportproof.executors.mil.package import read_package
 from exportproof.executors.mil.plan import (
+    BlockPlan,
+    BlockStep,
     Output,
-    Plan,
-    Step,
     lay_out,
     read_constants,
     refuse,
@@ -32,7 +32,7 @@ Observer: TypeAlias = Callable[[Operation, dict[str, Value], list[Value]], Seque
 Computer: TypeAlias = Callable[[Operation, Mapping[str, Value]], list[Value]]
 
 
-class Executor:
+class MilExecutor:
     """An ML Program, ready to run. It refuses at once whatever it does not implement."""
 
     def __init__(self, program: Program, interface: Interface | None = None):
@@ -46,7 +46,7 @@ class Executor:
         self._plan = lay_out(function)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Executor":
+    def load(cls, path: str | Path) -> "MilExecutor":
         """Load a saved .mlpackage."""
         program, description = read_package(Path(path))
         return cls(program, Interface.of_description(description))
@@ -125,7 +125,7 @@ class _Call:
     ):
         self.values, self.observe, self.compute = values, observe, compute or _compute
 
-    def block(self, plan: Plan, arguments: list[Value]) -> list[Value]:
+    def block(self, plan: BlockPlan, arguments: list[Value]) -> list[Value]:
         """Run a block. It empties `arguments`, so that they too are freed at their last use."""
         self.values.update(zip(plan.inputs, arguments, strict=True))
         arguments.clear()
@@ -136,7 +136,7 @@ class _Call:
             self.values.pop(var, None)
         return results
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: BlockStep) -> None:
         inputs = {
             name: [self.values[item] for item in var] if isinstance(var, list) else self.values[var]
             for name, var in step.inputs.items()
@@ -156,7 +156,7 @@ class _Call:
         for var in step.last_use_of:
             del self.values[var]
 
-    def _control_flow(self, step: Step, inputs: dict[str, Value]) -> list[Value]:
+    def _control_flow(self, step: BlockStep, inputs: dict[str, Value]) -> list[Value]:
         if step.op.op_type == "cond":
             return self.block(step.blocks[0 if inputs["pred"] else 1], [])
         condition, body = step.blocks

@@ -25,18 +25,18 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Step:
+class BlockStep:
     op: Operation
     inputs: dict[str, Var | list[Var]]
     outputs: tuple[Output, ...]
-    blocks: tuple["Plan", ...]
+    blocks: tuple["BlockPlan", ...]
     last_use_of: tuple[Var, ...]
 
 
 @dataclass(frozen=True)
-class Plan:
+class BlockPlan:
     inputs: tuple[Var, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[BlockStep, ...]
     outputs: tuple[Var, ...]
 
 
@@ -83,7 +83,7 @@ def _constant(var: Var) -> Value:
     return value if dtype is None else narrow(value, dtype)
 
 
-def lay_out(block: Block) -> Plan:
+def lay_out(block: Block) -> BlockPlan:
     running = [op for op in block.operations if op.op_type not in CONSTANTS]
     inputs = tuple(block.inputs.values() if isinstance(block.inputs, dict) else block.inputs)
     # A block frees only what it owns: a loop's body reads outer values again on its next turn.
@@ -93,7 +93,7 @@ def lay_out(block: Block) -> Plan:
         last_use_of = pending.intersection([*_reads(op), *op.outputs])
         pending -= last_use_of
         steps.append(
-            Step(
+            BlockStep(
                 op,
                 {
                     name: list(var) if isinstance(var, list | tuple) else var
@@ -104,7 +104,7 @@ def lay_out(block: Block) -> Plan:
                 tuple(last_use_of),
             )
         )
-    return Plan(inputs, tuple(reversed(steps)), tuple(block.outputs))
+    return BlockPlan(inputs, tuple(reversed(steps)), tuple(block.outputs))
 
 
 def _declared(var: Var) -> Output:

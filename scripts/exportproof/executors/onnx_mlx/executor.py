@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TypeProto, helper
 
 from exportproof.errors import ExportproofError
-from exportproof.executors.onnx_mlx.graph import Context, Observer, Step
+from exportproof.executors.onnx_mlx.graph import Context, GraphStep, Observer
 from exportproof.executors.onnx_mlx.lowering import lower
 from exportproof.executors.onnx_mlx.refusals import unavailable
 from exportproof.executors.onnx_mlx.tensors import (
@@ -28,7 +28,7 @@ from exportproof.executors.onnx_mlx.tensors import (
 )
 
 
-class Executor:
+class MlxExecutor:
     """A model lowered to `mlx.core` operations, on MLX's default device.
 
     `dtype="float32"` computes in the types that the graph declares. `dtype="float16"` computes
@@ -48,7 +48,7 @@ class Executor:
         self._graph = lower(model, folder, self._half)
         self._inputs = {value.name: deepcopy(value.type) for value in model.graph.input}
         self._outputs = {value.name: deepcopy(value.type) for value in model.graph.output}
-        self._placed: dict[Step, str] = {}
+        self._placed: dict[GraphStep, str] = {}
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         """With `observe`, nodes run one by one, unfused, and it is shown each one's outputs."""

@@ -13,7 +13,7 @@ from typing import Any
 import mlx.core as mx
 
 from exportproof.executors.onnx_mlx import kernels
-from exportproof.executors.onnx_mlx.graph import Step
+from exportproof.executors.onnx_mlx.graph import GraphStep
 from exportproof.executors.onnx_mlx.ops import Op
 from exportproof.executors.onnx_mlx.tensors import Tensor, number
 
@@ -21,14 +21,16 @@ from exportproof.executors.onnx_mlx.tensors import Tensor, number
 class Flow:
     """Who computes each value, and what is known of it."""
 
-    def __init__(self, steps: list[Step], constants: Mapping[str, Tensor], outputs: Sequence[str]):
+    def __init__(
+        self, steps: list[GraphStep], constants: Mapping[str, Tensor], outputs: Sequence[str]
+    ):
         self.constants = constants
         self._writers = {name: step for step in steps for name in step.outputs}
         self._reads = Counter(outputs)
         for step in steps:
             self._reads.update([*step.inputs, *step.reads().difference(step.inputs)])
 
-    def inner(self, name: str, op_type: str, readers: int = 1) -> Step | None:
+    def inner(self, name: str, op_type: str, readers: int = 1) -> GraphStep | None:
         """The step that computes `name`, if it is of this op and no one else needs the value."""
         step = self._writers.get(name)
         return step if step and step.op_type == op_type and self._reads[name] == readers else None
@@ -38,7 +40,7 @@ class Flow:
         is_scalar = tensor is not None and (tensor.dtype, tensor.ndim) == (mx.float32, 0)
         return number(self.constants[name]) if is_scalar else None
 
-    def operand_beside(self, step: Step | None, value: float) -> str | None:
+    def operand_beside(self, step: GraphStep | None, value: float) -> str | None:
         """The other input of a step that combines something with the FP32 scalar `value`."""
         if step is None:
             return None
@@ -49,11 +51,13 @@ class Flow:
         return None
 
 
-Match = tuple[list[Step], Callable[..., Tensor], tuple[str, ...], dict[str, Any]]
+Match = tuple[list[GraphStep], Callable[..., Tensor], tuple[str, ...], dict[str, Any]]
 
 
-def fuse(steps: list[Step], constants: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Step]:
-    flow, taken, fused = Flow(steps, constants, outputs), set[Step](), []
+def fuse(
+    steps: list[GraphStep], constants: Mapping[str, Tensor], outputs: Sequence[str]
+) -> list[GraphStep]:
+    flow, taken, fused = Flow(steps, constants, outputs), set[GraphStep](), []
     for step in reversed(steps):
         if step in taken:
             continue
@@ -67,11 +71,11 @@ def fuse(steps: list[Step], constants: Mapping[str, Tensor], outputs: Sequence[s
 
 
 def _merge(
-    steps: list[Step],
+    steps: list[GraphStep],
     kernel: Callable[..., Tensor],
     inputs: tuple[str, ...],
     settings: dict[str, Any],
-) -> Step:
+) -> GraphStep:
     def run(*tensors: Tensor) -> Tensor:
         # Types are known only now. Anything but FP32 goes node by node after all.
         if all(tensor.dtype == mx.float32 for tensor in tensors):
@@ -90,16 +94,16 @@ def _merge(
     )
 
 
-def _both_ways(step: Step) -> list[tuple[str, ...]]:
+def _both_ways(step: GraphStep) -> list[tuple[str, ...]]:
     return [step.inputs, step.inputs[::-1]]
 
 
-def _gelu_node(step: Step, flow: Flow) -> Match | None:
+def _gelu_node(step: GraphStep, flow: Flow) -> Match | None:
     is_exact = step.attributes.get("approximate", "none") == "none"
     return ([], kernels.gelu, step.inputs, {}) if is_exact else None
 
 
-def _one_plus_erf(name: str, flow: Flow) -> tuple[list[Step], str] | None:
+def _one_plus_erf(name: str, flow: Flow) -> tuple[list[GraphStep], str] | None:
     """The steps of 1 + erf(x / √2), and x."""
     add = flow.inner(name, "Add")
     erf = flow.inner(flow.operand_beside(add, 1) or "", "Erf")
@@ -111,7 +115,7 @@ def _one_plus_erf(name: str, flow: Flow) -> tuple[list[Step], str] | None:
     return None
 
 
-def _gelu(step: Step, flow: Flow) -> Match | None:
+def _gelu(step: GraphStep, flow: Flow) -> Match | None:
     """The product of x, 0.5 and 1 + erf(x / √2), in whichever order."""
     for last, rest in _both_ways(step):
         if not (first := flow.inner(rest, "Mul")):
@@ -125,7 +129,7 @@ def _gelu(step: Step, flow: Flow) -> Match | None:
     return None
 
 
-def _linear(step: Step, flow: Flow) -> Match | None:
+def _linear(step: GraphStep, flow: Flow) -> Match | None:
     for name, bias_name in _both_ways(step):
         if product := flow.inner(name, "MatMul"):
             weight, bias = flow.constants.get(product.inputs[1]), flow.constants.get(bias_name)
@@ -136,10 +140,10 @@ def _linear(step: Step, flow: Flow) -> Match | None:
     return None
 
 
-def _attention(step: Step, flow: Flow) -> Match | None:
+def _attention(step: GraphStep, flow: Flow) -> Match | None:
     """MatMul, an optional scale and mask, Softmax, an optional guard against NaN, and MatMul."""
     weights, values = step.inputs
-    guard: list[Step] = []
+    guard: list[GraphStep] = []
     if where := flow.inner(weights, "Where"):
         condition, zero, weights = where.inputs
         is_nan, filler = flow.inner(condition, "IsNaN"), flow.constants.get(zero)
@@ -161,7 +165,7 @@ def _attention(step: Step, flow: Flow) -> Match | None:
     return None
 
 
-def _scaled_product(name: str, flow: Flow) -> tuple[list[Step], float] | None:
+def _scaled_product(name: str, flow: Flow) -> tuple[list[GraphStep], float] | None:
     if product := flow.inner(name, "MatMul"):
         return [product], 1.0
     if scaling := flow.inner(name, "Mul") or flow.inner(name, "Div"):
@@ -172,7 +176,7 @@ def _scaled_product(name: str, flow: Flow) -> tuple[list[Step], float] | None:
 
 
 # By the op of a run's last node.
-PATTERNS: dict[str, tuple[Callable[[Step, Flow], Match | None], ...]] = {
+PATTERNS: dict[str, tuple[Callable[[GraphStep, Flow], Match | None], ...]] = {
     "Add": (_linear,),
     "Gelu": (_gelu_node,),
     "MatMul": (_attention,),

@@ -26,7 +26,7 @@ PENDING_BYTES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class GraphStep:
     """One call of an op: a node, or several that were fused."""
 
     nodes: tuple[NodeProto, ...]
@@ -71,15 +71,15 @@ class Context:
     """What one call shares with its subgraphs."""
 
     device: mx.Device
-    placed: dict[Step, str]  # filled in: "cpu" or "gpu", for each step that ran
+    placed: dict[GraphStep, str]  # filled in: "cpu" or "gpu", for each step that ran
     observe: Observer | None = None
 
 
 class Schedule:
     """Steps in order, each with the values that nothing reads after it."""
 
-    def __init__(self, steps: Sequence[Step], keep: Iterable[str]):
-        self.entries: list[tuple[Step, set[str]]] = []
+    def __init__(self, steps: Sequence[GraphStep], keep: Iterable[str]):
+        self.entries: list[tuple[GraphStep, set[str]]] = []
         live = {"", *keep}
         for step in reversed(steps):
             used = step.reads().union(step.outputs)
@@ -128,7 +128,7 @@ class Body:
         return self.graph.run({**self.scope, **given}, self.context)
 
 
-def _run_step(step: Step, values: Mapping[str, Value], context: Context) -> dict[str, Value]:
+def _run_step(step: GraphStep, values: Mapping[str, Value], context: Context) -> dict[str, Value]:
     inputs = [values[name] for name in step.inputs]
     bodies = {
         key: Body(graph, {name: values[name] for name in graph.captures}, context)
@@ -154,7 +154,7 @@ def _run_step(step: Step, values: Mapping[str, Value], context: Context) -> dict
     return {name: value for name, value in zip(step.outputs, results, strict=False) if name}
 
 
-def needs_cpu(step: Step, inputs: Sequence[Value]) -> bool:
+def needs_cpu(step: GraphStep, inputs: Sequence[Value]) -> bool:
     """Whether a step leaves the GPU. Memory is unified, so this copies nothing."""
     if step.subgraphs:
         return False  # each step inside decides for itself

@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 from exportproof.errors import ExportproofError
 from exportproof.executors.onnx_mlx import ops
 from exportproof.executors.onnx_mlx.fusion import fuse
-from exportproof.executors.onnx_mlx.graph import Graph, Schedule, Step
+from exportproof.executors.onnx_mlx.graph import Graph, GraphStep, Schedule
 from exportproof.executors.onnx_mlx.refusals import Unsupported, unavailable
 from exportproof.executors.onnx_mlx.tensors import Tensor, dtype_of, narrow
 from exportproof.executors.onnx_mlx.weights import read_tensor
@@ -91,7 +91,7 @@ class _Lowering:
                 self.missing.add(str(feature))
                 scope[tensor.name] = Known()
 
-    def _node(self, node: NodeProto, scope: ChainMap[str, Known]) -> Step | None:
+    def _node(self, node: NodeProto, scope: ChainMap[str, Known]) -> GraphStep | None:
         for name in node.input:
             if name and name not in scope:
                 raise ExportproofError(
@@ -108,7 +108,7 @@ class _Lowering:
             # Held once, with the weights. The step remains only so that an observer sees it.
             scope[node.output[0]] = _constant(step.op.function(**step.attributes))
             identity = ops.OPS["Identity"]
-            return Step(step.nodes, identity, step.outputs, step.outputs, on_shapes=True)
+            return GraphStep(step.nodes, identity, step.outputs, step.outputs, on_shapes=True)
         known = Known(is_shape=step is not None and step.on_shapes)
         scope.update({name: known for name in node.output if name})
         return step
@@ -131,7 +131,7 @@ class _Lowering:
 
     def _step(
         self, node: NodeProto, op: ops.Op, schema: OpSchema, scope: ChainMap[str, Known]
-    ) -> Step:
+    ) -> GraphStep:
         attributes, subgraphs = {}, {}
         for attribute in node.attribute:
             if attribute.name not in schema.attributes:
@@ -148,7 +148,7 @@ class _Lowering:
         inputs = tuple(node.input)
         on_shapes = _is_shape_arithmetic(node, attributes, scope)
         narrowed = op.data_inputs(len(inputs)) if self.half and not on_shapes else None
-        return Step(
+        return GraphStep(
             nodes=(_detached(node),),
             op=op,
             inputs=inputs,
@@ -234,7 +234,7 @@ def _detached(node: NodeProto) -> NodeProto:
     return copy
 
 
-def _narrow_weights(constants: dict[str, Tensor], steps: list[Step]) -> None:
+def _narrow_weights(constants: dict[str, Tensor], steps: list[GraphStep]) -> None:
     """Round once, at load, every constant that each of its readers would round."""
     exact = {
         name

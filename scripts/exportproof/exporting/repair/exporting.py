@@ -9,7 +9,7 @@ from coremltools.converters.mil.mil import Program
 
 from exportproof.cache.digests import files_under
 from exportproof.errors import UnavailableError
-from exportproof.executors.mil import Executor
+from exportproof.executors.mil import MilExecutor
 from exportproof.exporting.repair.checks import Checks, Outcome
 from exportproof.exporting.repair.recipes import PLAIN, Recipe
 from exportproof.exporting.repair.search import SEED, Search
@@ -32,15 +32,15 @@ class _Package:
     program: Program
     model: Exportable
     folder: Path
-    _executor: Executor | None = None
+    _executor: MilExecutor | None = None
 
     def write(self, recipe: Recipe) -> None:
         self.recipe, self._executor = recipe, None
         self.path = save(lower(self.program, True, recipe.selectors), self.model, self.folder)
         self.size = sum((self.path / name).stat().st_size for name in files_under(self.path))
 
-    def load(self) -> Executor:
-        self._executor = self._executor or Executor.load(self.path)
+    def load(self) -> MilExecutor:
+        self._executor = self._executor or MilExecutor.load(self.path)
         return self._executor
 
 

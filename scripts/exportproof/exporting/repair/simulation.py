@@ -13,7 +13,7 @@ from torch import Tensor
 
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
-from exportproof.executors.mil import Executor, Value, evaluate
+from exportproof.executors.mil import MilExecutor, Value, evaluate
 from exportproof.formats.coreml.scopes import computing_ops
 
 # In a constant of fewer values than this, coremltools lets no number round to zero.
@@ -32,7 +32,7 @@ class Costs:
 
 class Simulator:
     def __init__(self, program: Program):
-        self.executor = Executor(program)
+        self.executor = MilExecutor(program)
         lowering, main = FP16ComputePrecision(), program.functions["main"]
         self._rounded_arguments: dict[Operation, set[str]] = {}
         with main:  # which tells coremltools the opset

@@ -33,7 +33,7 @@ Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class AxisStretch:
     """One axis of a Resize. Where each output reads from is shape arithmetic, done on the host."""
 
     old: int
@@ -84,7 +84,7 @@ def _taps(sources: Array, mode: str, squeeze: float, a: float) -> tuple[Array, A
 
 def _stretches(
     old: list[int], roi: list[float], scales: list[float], sizes: list[int], policy: str
-) -> list[Stretch]:
+) -> list[AxisStretch]:
     if bool(scales) == bool(sizes) or len(scales or sizes) != len(old):
         raise ValueError(f"it needs either scales or sizes, one for each of {len(old)} axes")
     regions = zip(roi[: len(old)], roi[len(old) :], strict=True) if roi else [(0, 1)] * len(old)
@@ -97,7 +97,7 @@ def _stretches(
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(old)
             wanted = [n * scales[0] for n in old]
             sizes = [math.floor(length + 0.5) for length in wanted]
-    return [Stretch(*axis) for axis in zip(old, sizes, scales, wanted, regions, strict=True)]
+    return [AxisStretch(*axis) for axis in zip(old, sizes, scales, wanted, regions, strict=True)]
 
 
 @op("Resize", since=11, exact=("roi", "scales"))
