@@ -127,6 +127,8 @@ RUNTIMES = {
         formats=("coreml",),
         imports=("coremltools", "torch"),
         tracer="diagnose.tracers.emulator",
+        method="Rows marked emulated ran the saved Core ML package op by op in PyTorch; they say "
+        "nothing of the Neural Engine or the GPU, and were not timed.",
     ),
     "python": RuntimeEntry("backends.python", formats=("python",), needs="checkpoint"),
 }

@@ -25,8 +25,10 @@ class Feed:
 
 
 def require_system(runtime: str) -> None:
-    if registry.RUNTIMES[runtime].system not in (None, platform.system()):
-        raise UnavailableError(f"{runtime} needs macOS, and this host runs {platform.system()}.")
+    system = registry.RUNTIMES[runtime].system
+    if system not in (None, platform.system()):
+        needed = "macOS" if system == "Darwin" else system
+        raise UnavailableError(f"{runtime} needs {needed}, and this host runs {platform.system()}.")
 
 
 def import_backend(runtime: str) -> ModuleType:

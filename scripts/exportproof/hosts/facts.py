@@ -10,17 +10,15 @@ import psutil
 
 from exportproof.hosts.identity import cpu_facts, cpu_flags, identity, sysctl
 from exportproof.records.hosts import Host
+from exportproof.registry import RUNTIMES
 
 PACKAGES = (
     "exportproof",
     "numpy",
-    "torch",
     "transformers",
     "onnx",
-    "onnxruntime",
     "onnxruntime-ep-mlx",
-    "coremltools",
-    "mlx",
+    *(name for runtime in RUNTIMES.values() for name in runtime.packages[:1]),
 )
 # Each under its name in /proc/cpuinfo, with the sysctl that tells of it on macOS.
 INSTRUCTION_SETS = {

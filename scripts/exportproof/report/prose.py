@@ -136,11 +136,6 @@ def _marks(rows: Sequence[Row]) -> Iterator[str]:
             "An FP32 row is exact where the source's own rounding, measured against FP64, explains "
             "its error, and approximate where its outputs or one of its modules go beyond that."
         )
-    if any(row.execution == "emulated" for row in rows):
-        yield (
-            "Rows marked emulated ran the saved Core ML package op by op in PyTorch; they say "
-            "nothing of the Neural Engine or the GPU, and were not timed."
-        )
     used = {row.runtime for row in rows if row.execution}
     yield from (entry.method for name, entry in RUNTIMES.items() if name in used and entry.method)
     ran = {row.backend for row in rows if row.verdict != "unavailable"}
