@@ -36,8 +36,12 @@ def as_declared(inputs, signature):
     }
 
 
-def export(name, model, folder, precision="fp32", keep_fp32=()):
-    options = ExportOptions(precision, tuple(keep_fp32))
+def default_precision(name):
+    return registry.FORMATS[name].precisions[0]
+
+
+def export(name, model, folder, precision=None, keep_fp32=()):
+    options = ExportOptions(precision or default_precision(name), tuple(keep_fp32))
     return registry.FORMATS[name].part("export").export(model, options, folder)
 
 

@@ -1,4 +1,7 @@
-"""What every format that exports a graph must do, on the runtime that any host has for it."""
+"""What every format in the registry owes the workflow.
+
+One that exports a graph is run on the runtime that any host has for it.
+"""
 
 import hashlib
 import os
@@ -17,6 +20,7 @@ from exportproof.records.artifacts import ExportOptions
 from exportproof.signature import Axis
 from tests.formats.modules import (
     BATCH_TIME,
+    default_precision,
     export,
     inspect,
     of_function,
@@ -26,7 +30,7 @@ from tests.formats.modules import (
     tokens,
 )
 
-FORMATS = sorted(name for name, entry in registry.FORMATS.items() if not entry.graph)
+GRAPHS = sorted(name for name, entry in registry.FORMATS.items() if not entry.graph)
 ROOT = Path(__file__).parents[2]
 
 # Of the output's largest value, on the tagger. Each is several times the step of its precision.
@@ -39,18 +43,25 @@ TOLERANCES = {
     "palette4": 0.4,
     "int4": 0.4,
 }
-PRECISIONS = [(name, p) for name in FORMATS for p in registry.FORMATS[name].precisions]
+LOOSEST = max(TOLERANCES.values())  # for a precision that is not listed
+PRECISIONS = [(name, p) for name in GRAPHS for p in registry.FORMATS[name].precisions]
+SUFFIXES = [suffix for entry in registry.FORMATS.values() for suffix in entry.suffixes]
 
-each_format = pytest.mark.parametrize("name", FORMATS)
+each_format = pytest.mark.parametrize("name", GRAPHS)
+
+
+def each_format_with(*precisions):
+    names = [name for name in GRAPHS if {*precisions} <= {*registry.FORMATS[name].precisions}]
+    return pytest.mark.parametrize("name", names)
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     @cache
-    def make(name, precision="fp32"):
+    def make(name, precision):
         return export(name, tagger(BATCH_TIME), tmp_path_factory.mktemp(name), precision)
 
-    return make
+    return lambda name, precision=None: make(name, precision or default_precision(name))
 
 
 def files(path):
@@ -64,6 +75,28 @@ def digests(path):
     }
 
 
+@pytest.mark.parametrize("name", registry.FORMATS)
+def test_a_format_has_the_functions_of_its_kind_and_a_runtime_that_takes_it(name):
+    entry = registry.FORMATS[name]
+    takers = {key for key, runtime in registry.RUNTIMES.items() if name in runtime.formats}
+    owed = {"inspection": {"inspect", "companions"}}
+    if entry.graph:
+        owed["weights_only"] = {"write", "examine", "load_file_into", "unpack"}
+        assert takers and entry.graph in GRAPHS
+    else:
+        owed["export"] = {"export"}
+        assert entry.runtime in takers and registry.RUNTIMES[entry.runtime].system is None
+    for part, functions in owed.items():
+        assert functions <= set(dir(entry.part(part)))
+    assert {registry.format_of(f"model{suffix}") for suffix in entry.suffixes} == {name}
+
+
+@each_format
+def test_an_export_is_where_its_rule_looks_for_it(exported, name):
+    entry, path = registry.FORMATS[name], exported(name)
+    assert (path.name, path.is_dir()) == (f"model{entry.suffixes[0]}", entry.is_folder)
+
+
 @pytest.mark.parametrize(("name", "precision"), PRECISIONS)
 def test_every_precision_gives_the_sources_answers_at_other_sizes(exported, name, precision):
     inputs = tokens(rows=3, length=11)
@@ -73,7 +106,7 @@ def test_every_precision_gives_the_sources_answers_at_other_sizes(exported, name
     for key, values in expected.items():
         assert (outputs[key].dtype, outputs[key].shape) == (np.float32, values.shape)
         error = np.abs(outputs[key] - values).max() / np.abs(values).max()
-        assert error < TOLERANCES[precision]
+        assert error < TOLERANCES.get(precision, LOOSEST)
         assert precision == "fp32" or error > TOLERANCES["fp32"], "it is FP32 by another name"
 
 
@@ -97,21 +130,22 @@ def test_a_static_export_declares_the_examples_shapes(name, tmp_path):
     assert [i.shape for i in inspect(export(name, tagger(), tmp_path)).inputs] == [(2, 6), (2, 6)]
 
 
-def test_another_process_writes_the_same_bytes_in_another_folder(exported, tmp_path):
-    wanted = [(name, precision) for name in FORMATS for precision in ("fp16", "int8")]
+@each_format
+def test_another_process_writes_the_same_bytes_in_another_folder(exported, name, tmp_path):
+    precisions = registry.FORMATS[name].precisions
     script = (
         "from pathlib import Path; from tests.formats.modules import *\n"
-        f"for name, precision in {wanted[::-1]}:\n"
-        f"    export(name, tagger(BATCH_TIME), Path({str(tmp_path)!r}, name, precision), precision)"
+        f"for precision in {precisions[::-1]}:\n"
+        f"    export({name!r}, tagger(BATCH_TIME), Path({str(tmp_path)!r}, precision), precision)"
     )
     env = os.environ | {"PYTHONHASHSEED": "7"}
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, env=env, timeout=300, capture_output=True
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
-    for name, precision in wanted:
+    for precision in precisions:
         here = exported(name, precision)
-        assert digests(tmp_path / name / precision / here.name) == digests(here)
+        assert digests(tmp_path / precision / here.name) == digests(here)
 
 
 @each_format
@@ -140,7 +174,7 @@ def test_awkward_inputs_and_outputs_keep_their_names_and_values(name, tmp_path):
     assert (finding.severity, "input idle" in finding.message) == ("warning", True)
 
 
-@each_format
+@each_format_with("fp32", "fp16")
 def test_a_mask_constant_is_not_clamped_and_is_flagged_only_in_fp16(name, tmp_path):
     lowest = torch.finfo(torch.float32).min
     x = np.array([1, -1], np.float32)
@@ -153,7 +187,7 @@ def test_a_mask_constant_is_not_clamped_and_is_flagged_only_in_fp16(name, tmp_pa
     assert (finding.severity, "beyond FP16's range" in finding.message) == ("warning", True)
 
 
-@each_format
+@each_format_with("int8")
 def test_int8_of_a_model_without_weights_is_refused(name, tmp_path):
     model = of_function(lambda x: x.sin(), (Axis("n"),), x=np.ones(3, np.float32))
     with pytest.raises(ExportproofError, match=r"This model has no .* Use precision"):
@@ -163,13 +197,13 @@ def test_int8_of_a_model_without_weights_is_refused(name, tmp_path):
 @each_format
 def test_an_unknown_precision_and_a_name_used_twice_are_refused(name, tmp_path):
     exporter = registry.FORMATS[name].part("export")
-    with pytest.raises(ExportproofError, match="no precision fp8"):
-        exporter.export(tagger(), ExportOptions("fp8"), tmp_path)
+    with pytest.raises(ExportproofError, match="no precision fp7"):
+        exporter.export(tagger(), ExportOptions("fp7"), tmp_path)
     with pytest.raises(ExportproofError, match="x names both an input and an output"):
         export(name, of_function(lambda x: {"x": -x}, x=np.float32(1)), tmp_path)
 
 
-@pytest.mark.parametrize("suffix", [s for n in FORMATS for s in registry.FORMATS[n].suffixes])
+@pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("kind", ["absent", "empty file", "text", "empty folder"])
 def test_something_that_is_no_model_is_refused_by_name(suffix, kind, tmp_path):
     path = tmp_path / f"port{suffix}"
@@ -183,9 +217,13 @@ def test_something_that_is_no_model_is_refused_by_name(suffix, kind, tmp_path):
 
 @each_format
 def test_inspection_imports_neither_torch_nor_a_converter(exported, name):
+    heavy = {"torch"}
+    for entry in (registry.FORMATS[other] for other in GRAPHS):
+        heavy |= {*entry.imports, *registry.RUNTIMES[entry.runtime].imports}
     script = (
-        f"import sys, pathlib; from exportproof.formats.{name}.inspection import inspect\n"
+        "import sys, pathlib\n"
+        f"from exportproof.{registry.FORMATS[name].module}.inspection import inspect\n"
         f"assert inspect(pathlib.Path({str(exported(name))!r})).inputs\n"
-        "assert not {'torch', 'coremltools', 'onnxruntime'} & set(sys.modules)"
+        f"assert not {heavy} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
