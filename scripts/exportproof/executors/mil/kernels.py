@@ -47,8 +47,8 @@ KERNELS: dict[str, Kernel] = {}
 
 
 def op(function: Function) -> Function:
-    """Register an op under the function's name, less the underscore that avoids a builtin."""
-    return _register(function, torch.float32)
+    """Register an op under the function's name."""
+    return register(function.__name__, function)
 
 
 def fp16_op(function: Function) -> Function:
@@ -56,7 +56,7 @@ def fp16_op(function: Function) -> Function:
 
     That is what we would do ourselves, but without two FP32 copies of a large tensor.
     """
-    return _register(function, torch.float16)
+    return register(function.__name__, function, torch.float16)
 
 
 def moving_op(function: Function) -> Function:
@@ -64,13 +64,15 @@ def moving_op(function: Function) -> Function:
 
     Widening would change no result, and would copy a whole embedding table to read one row.
     """
-    return _register(function, None)
+    return register(function.__name__, function, None)
 
 
-def _register(function: Function, floats: torch.dtype | None) -> Function:
+def register(
+    op_type: str, function: Function, floats: torch.dtype | None = torch.float32
+) -> Function:
     hints = get_type_hints(function)
     del hints["return"]
-    KERNELS[function.__name__.rstrip("_")] = Kernel(
+    KERNELS[op_type] = Kernel(
         function,
         parameters=frozenset(hints),
         tensors=frozenset(name for name, hint in hints.items() if _holds_tensors(hint)),

@@ -1,109 +1,73 @@
 """Arithmetic, comparisons and logic, element by element."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from exportproof.executors.mil.kernels import fp16_op, moving_op, op
+from exportproof.executors.mil.kernels import fp16_op, moving_op, op, register
+
+UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "abs": torch.abs,
+    "acos": torch.acos,
+    "asin": torch.asin,
+    "atan": torch.atan,
+    "atanh": torch.atanh,
+    "ceil": torch.ceil,
+    "cos": torch.cos,
+    "cosh": torch.cosh,
+    "erf": torch.erf,
+    "exp": torch.exp,
+    "exp2": torch.exp2,
+    "floor": torch.floor,
+    "logical_not": torch.logical_not,
+    "round": torch.round,
+    "sin": torch.sin,
+    "sinh": torch.sinh,
+    "sqrt": torch.sqrt,
+    "tan": torch.tan,
+    "tanh": torch.tanh,
+}
+BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "equal": torch.eq,
+    "greater": torch.gt,
+    "greater_equal": torch.ge,
+    "less": torch.lt,
+    "less_equal": torch.le,
+    "logical_and": torch.bitwise_and,
+    "logical_or": torch.bitwise_or,
+    "logical_xor": torch.bitwise_xor,
+    "maximum": torch.maximum,
+    "minimum": torch.minimum,
+    "mod": torch.remainder,
+    "not_equal": torch.ne,
+    "pow": torch.pow,
+}
 
 
-@op
-def abs_(x: Tensor) -> Tensor:
-    return x.abs()
+def _unary(kernel: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    def unary(x: Tensor) -> Tensor:
+        return kernel(x)
+
+    return unary
 
 
-@op
-def acos(x: Tensor) -> Tensor:
-    return x.acos()
+def _binary(kernel: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def binary(x: Tensor, y: Tensor) -> Tensor:
+        return kernel(x, y)
+
+    return binary
 
 
-@op
-def asin(x: Tensor) -> Tensor:
-    return x.asin()
-
-
-@op
-def atan(x: Tensor) -> Tensor:
-    return x.atan()
-
-
-@op
-def atanh(x: Tensor) -> Tensor:
-    return x.atanh()
-
-
-@op
-def ceil(x: Tensor) -> Tensor:
-    return x.ceil()
-
-
-@op
-def cos(x: Tensor) -> Tensor:
-    return x.cos()
-
-
-@op
-def cosh(x: Tensor) -> Tensor:
-    return x.cosh()
-
-
-@op
-def erf(x: Tensor) -> Tensor:
-    return x.erf()
-
-
-@op
-def exp(x: Tensor) -> Tensor:
-    return x.exp()
-
-
-@op
-def exp2(x: Tensor) -> Tensor:
-    return x.exp2()
-
-
-@op
-def floor(x: Tensor) -> Tensor:
-    return x.floor()
-
-
-@op
-def logical_not(x: Tensor) -> Tensor:
-    return x.logical_not()
-
-
-@op
-def round_(x: Tensor) -> Tensor:
-    return x.round()
-
-
-@op
-def sin(x: Tensor) -> Tensor:
-    return x.sin()
-
-
-@op
-def sinh(x: Tensor) -> Tensor:
-    return x.sinh()
-
-
-@op
-def sqrt(x: Tensor) -> Tensor:
-    return x.sqrt()
+for _name, _one in UNARY.items():
+    register(_name, _unary(_one))
+for _name, _two in BINARY.items():
+    register(_name, _binary(_two))
 
 
 @fp16_op
 def square(x: Tensor) -> Tensor:
     return x * x
-
-
-@op
-def tan(x: Tensor) -> Tensor:
-    return x.tan()
-
-
-@op
-def tanh(x: Tensor) -> Tensor:
-    return x.tanh()
 
 
 @op
@@ -169,68 +133,3 @@ def real_div(x: Tensor, y: Tensor) -> Tensor:
 @op
 def floor_div(x: Tensor, y: Tensor) -> Tensor:
     return (x / y).floor() if x.is_floating_point() else x.div(y, rounding_mode="floor")
-
-
-@op
-def mod(x: Tensor, y: Tensor) -> Tensor:
-    return x.remainder(y)
-
-
-@op
-def pow_(x: Tensor, y: Tensor) -> Tensor:
-    return x.pow(y)
-
-
-@op
-def maximum(x: Tensor, y: Tensor) -> Tensor:
-    return x.maximum(y)
-
-
-@op
-def minimum(x: Tensor, y: Tensor) -> Tensor:
-    return x.minimum(y)
-
-
-@op
-def equal(x: Tensor, y: Tensor) -> Tensor:
-    return x == y
-
-
-@op
-def not_equal(x: Tensor, y: Tensor) -> Tensor:
-    return x != y
-
-
-@op
-def greater(x: Tensor, y: Tensor) -> Tensor:
-    return x > y
-
-
-@op
-def greater_equal(x: Tensor, y: Tensor) -> Tensor:
-    return x >= y
-
-
-@op
-def less(x: Tensor, y: Tensor) -> Tensor:
-    return x < y
-
-
-@op
-def less_equal(x: Tensor, y: Tensor) -> Tensor:
-    return x <= y
-
-
-@op
-def logical_and(x: Tensor, y: Tensor) -> Tensor:
-    return x & y
-
-
-@op
-def logical_or(x: Tensor, y: Tensor) -> Tensor:
-    return x | y
-
-
-@op
-def logical_xor(x: Tensor, y: Tensor) -> Tensor:
-    return x ^ y

@@ -1,71 +1,49 @@
 """Reductions, running sums and sorting."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from exportproof.executors.mil.kernels import op
+from exportproof.executors.mil.kernels import op, register
 
-Axes: TypeAlias = Sequence[int] | None
-
-
-def _dims(x: Tensor, axes: Axes) -> list[int]:
-    return list(range(x.ndim) if axes is None else axes)
+Reducer: TypeAlias = Callable[[Tensor, list[int], bool], Tensor]  # x, its axes, and keep_dims
 
 
-@op
-def reduce_sum(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return x.sum(_dims(x, axes), keep_dims)
+def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    return (x if x.is_floating_point() else x.double()).mean(axes, keep)
 
 
-@op
-def reduce_sum_square(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return reduce_sum(x.square(), axes, keep_dims)
+def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    for axis in axes:
+        x = x.prod(axis, keepdim=True)
+    return x if keep else x.squeeze(axes)
 
 
-@op
-def reduce_l1_norm(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return reduce_sum(x.abs(), axes, keep_dims)
+REDUCERS: dict[str, Reducer] = {
+    "reduce_l1_norm": lambda x, axes, keep: x.abs().sum(axes, keep),
+    "reduce_l2_norm": lambda x, axes, keep: x.square().sum(axes, keep).sqrt(),
+    "reduce_log_sum": lambda x, axes, keep: x.sum(axes, keep).log(),
+    "reduce_log_sum_exp": torch.logsumexp,
+    "reduce_max": torch.amax,
+    "reduce_mean": _mean,
+    "reduce_min": torch.amin,
+    "reduce_prod": _product,
+    "reduce_sum": torch.sum,
+    "reduce_sum_square": lambda x, axes, keep: x.square().sum(axes, keep),
+}
 
 
-@op
-def reduce_l2_norm(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return reduce_sum_square(x, axes, keep_dims).sqrt()
+def _reduction(reducer: Reducer) -> Callable[..., Tensor]:
+    def reduce(x: Tensor, axes: Sequence[int] | None = None, keep_dims: bool = False) -> Tensor:
+        return reducer(x, list(range(x.ndim) if axes is None else axes), keep_dims)
+
+    return reduce
 
 
-@op
-def reduce_log_sum(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return reduce_sum(x, axes, keep_dims).log()
-
-
-@op
-def reduce_log_sum_exp(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return x.logsumexp(_dims(x, axes), keep_dims)
-
-
-@op
-def reduce_max(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return x.amax(_dims(x, axes), keep_dims)
-
-
-@op
-def reduce_min(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return x.amin(_dims(x, axes), keep_dims)
-
-
-@op
-def reduce_mean(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    return (x if x.is_floating_point() else x.double()).mean(_dims(x, axes), keep_dims)
-
-
-@op
-def reduce_prod(x: Tensor, axes: Axes = None, keep_dims: bool = False) -> Tensor:
-    dims = _dims(x, axes)
-    for dim in dims:
-        x = x.prod(dim, keepdim=True)
-    return x if keep_dims else x.squeeze(dims)
+for _name, _reducer in REDUCERS.items():
+    register(_name, _reduction(_reducer))
 
 
 @op

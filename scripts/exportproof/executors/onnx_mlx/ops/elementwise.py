@@ -9,65 +9,58 @@ import mlx.core as mx
 from exportproof.executors.onnx_mlx.ops.table import Flag, op, rounds_once
 from exportproof.executors.onnx_mlx.tensors import Tensor, is_float, on_cpu, widen
 
-UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+ONE_CALL: dict[str, Callable[..., Tensor]] = {
     "Abs": mx.abs,
     "Acos": mx.arccos,
     "Acosh": mx.arccosh,
+    "Add": mx.add,
+    "And": mx.logical_and,
     "Asin": mx.arcsin,
     "Asinh": mx.arcsinh,
     "Atan": mx.arctan,
     "Atanh": mx.arctanh,
+    "BitwiseAnd": mx.bitwise_and,
     "BitwiseNot": mx.bitwise_invert,
+    "BitwiseOr": mx.bitwise_or,
+    "BitwiseXor": mx.bitwise_xor,
     "Ceil": mx.ceil,
     "Cos": mx.cos,
     "Cosh": mx.cosh,
+    "Equal": mx.equal,
     "Erf": mx.erf,
     "Exp": mx.exp,
     "Expm1": mx.expm1,
     "Floor": mx.floor,
+    "Greater": mx.greater,
+    "GreaterOrEqual": mx.greater_equal,
     "IsNaN": mx.isnan,
+    "Less": mx.less,
+    "LessOrEqual": mx.less_equal,
     "Log": mx.log,
     "Log1p": mx.log1p,
+    "Mul": mx.multiply,
     "Neg": mx.negative,
     "Not": mx.logical_not,
+    "Or": mx.logical_or,
     "Reciprocal": mx.reciprocal,
     "Round": mx.round,
     "Sin": mx.sin,
     "Sinh": mx.sinh,
     "Sqrt": mx.sqrt,
+    "Sub": mx.subtract,
     "Tan": mx.tan,
     "Tanh": mx.tanh,
-}
-BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": mx.add,
-    "And": mx.logical_and,
-    "BitwiseAnd": mx.bitwise_and,
-    "BitwiseOr": mx.bitwise_or,
-    "BitwiseXor": mx.bitwise_xor,
-    "Equal": mx.equal,
-    "Greater": mx.greater,
-    "GreaterOrEqual": mx.greater_equal,
-    "Less": mx.less,
-    "LessOrEqual": mx.less_equal,
-    "Mul": mx.multiply,
-    "Or": mx.logical_or,
-    "Sub": mx.subtract,
+    "Where": mx.where,
     "Xor": mx.not_equal,
 }
 
 
-def _unary(kernel: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda X: kernel(X)
+def _without_attributes(kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *inputs: kernel(*inputs)
 
 
-def _binary(kernel: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda A, B: kernel(A, B)
-
-
-for _name, _one in UNARY.items():
-    op(_name)(_unary(_one))
-for _name, _two in BINARY.items():
-    op(_name)(_binary(_two))
+for _name, _kernel in ONE_CALL.items():
+    op(_name)(_without_attributes(_kernel))
 
 
 def _check_divisor(B: Tensor) -> None:
@@ -159,11 +152,6 @@ def clip(
 ) -> Tensor:
     raised = input if min is None else mx.maximum(input, min)
     return raised if max is None else mx.minimum(raised, max)
-
-
-@op("Where")
-def where(condition: Tensor, X: Tensor, Y: Tensor) -> Tensor:
-    return mx.where(condition, X, Y)
 
 
 # saturate and round_mode concern only the 8-bit floats, which are refused as types.
