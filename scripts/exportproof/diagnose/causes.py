@@ -14,7 +14,6 @@ import numpy as np
 
 from exportproof.arrays import Array
 from exportproof.diagnose.figures import (
-    FP16_LARGEST,
     FP16_SMALLEST_NORMAL,
     number,
     peak,
@@ -23,6 +22,7 @@ from exportproof.diagnose.figures import (
 )
 from exportproof.diagnose.locating import ROUNDING
 from exportproof.diagnose.trace import WEIGHTED, Node, Trace
+from exportproof.formats.findings import FP16_LARGEST
 
 Kind = Literal["overflow", "underflow", "lost precision", "different arithmetic"]
 

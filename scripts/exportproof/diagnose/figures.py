@@ -7,7 +7,6 @@ import numpy as np
 from exportproof.arrays import Array
 from exportproof.judge.metrics import MASK_CONSTANT, rms, signal_positions
 
-FP16_LARGEST = float(np.finfo(np.float16).max)
 FP16_SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 
 

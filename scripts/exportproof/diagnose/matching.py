@@ -14,9 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from exportproof.arrays import Array
-from exportproof.diagnose.figures import FP16_LARGEST, peak, relative_error
+from exportproof.diagnose.figures import peak, relative_error
 from exportproof.diagnose.replay import Point, Replay
 from exportproof.diagnose.scopes import Scopes
+from exportproof.formats.findings import FP16_LARGEST
 from exportproof.judge.metrics import MASK_CONSTANT
 
 SKETCH = 1024  # the elements of a value that are looked at to recognise it

@@ -7,7 +7,7 @@ import numpy as np
 from exportproof.arrays import Array
 from exportproof.records.artifacts import Finding
 
-FP16_MAX = float(np.finfo(np.float16).max)
+FP16_LARGEST = float(np.finfo(np.float16).max)
 
 
 def listing(names: Sequence[str], limit: int = 3) -> str:
@@ -33,7 +33,7 @@ def beyond_fp16(values: Array) -> float | None:
         outside = values[(values.view(np.uint16) & 0x7FFF) == 0x7C00]
     else:
         # An infinity in a wider type was meant, and survives a cast.
-        outside = values[(np.abs(values) > FP16_MAX) & np.isfinite(values)]
+        outside = values[(np.abs(values) > FP16_LARGEST) & np.isfinite(values)]
     return float(outside[np.abs(outside).argmax()]) if outside.size else None
 
 

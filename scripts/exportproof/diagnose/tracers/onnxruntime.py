@@ -125,7 +125,7 @@ class OnnxTrace(Trace):
 
     def _embed(self, tensor: TensorProto) -> None:
         if tensor.data_location == TensorProto.EXTERNAL:
-            entries = {entry.key: entry.value for entry in tensor.external_data}
+            entries = graphs.external_entries(tensor)
             with (self._path.parent / entries["location"]).open("rb") as file:
                 file.seek(int(entries.get("offset") or 0))
                 tensor.raw_data = file.read(int(entries.get("length") or -1))

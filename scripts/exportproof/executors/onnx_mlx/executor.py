@@ -8,9 +8,7 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
-import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
 from onnx import ModelProto, TypeProto, helper
 
 from exportproof.errors import ExportproofError
@@ -26,6 +24,7 @@ from exportproof.executors.onnx_mlx.tensors import (
     to_numpy,
     type_name,
 )
+from exportproof.formats.onnx import graphs
 
 
 class MlxExecutor:
@@ -40,7 +39,7 @@ class MlxExecutor:
             raise unavailable([f"dtype {dtype}"])
         folder = None
         if not isinstance(model, ModelProto):
-            folder, model = Path(model).parent, _read(Path(model))
+            folder, model = Path(model).parent, graphs.read(Path(model))
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         self.device = mx.default_device()
@@ -103,16 +102,6 @@ class MlxExecutor:
                 f"{type_name(value.dtype)}. The file is not valid ONNX: export it again."
             )
         return value
-
-
-def _read(path: Path) -> ModelProto:
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except (OSError, DecodeError) as error:
-        raise ExportproofError(f"{path.name} cannot be read as ONNX: {error}") from error
-    if not model.graph.output:
-        raise ExportproofError(f"{path.name} holds no ONNX graph. Export or copy it again.")
-    return model
 
 
 def _admit(name: str, value: Any, declared: TypeProto) -> Value:

@@ -18,6 +18,7 @@ from exportproof.executors.onnx_mlx.graph import Graph, GraphStep, Schedule
 from exportproof.executors.onnx_mlx.refusals import Unsupported, unavailable
 from exportproof.executors.onnx_mlx.tensors import Tensor, dtype_of, narrow
 from exportproof.executors.onnx_mlx.weights import read_tensor
+from exportproof.formats.onnx.graphs import is_custom, opset_of
 
 SMALL = 64  # a constant of at most this many elements can take part in shape arithmetic
 SHAPE_ARITHMETIC = frozenset(
@@ -47,8 +48,7 @@ def lower(model: ModelProto, folder: Path | None, half: bool) -> Graph:
 
 class _Lowering:
     def __init__(self, model: ModelProto, folder: Path | None, half: bool):
-        versions = [item.version for item in model.opset_import if item.domain in ("", "ai.onnx")]
-        self.opset = max(versions, default=0)
+        self.opset = opset_of(model)
         self.folder, self.half = folder, half
         self.missing: set[str] = set()
 
@@ -114,7 +114,7 @@ class _Lowering:
         return step
 
     def _find(self, node: NodeProto) -> tuple[ops.Op, OpSchema] | None:
-        if node.domain not in ("", "ai.onnx"):
+        if is_custom(node):
             self.missing.add(f"{node.domain}.{node.op_type}")
         elif node.op_type not in ops.OPS:
             self.missing.add(node.op_type)
@@ -227,9 +227,7 @@ def _detached(node: NodeProto) -> NodeProto:
     """A copy, as the original keeps the whole parsed file alive. A bulky one loses attributes."""
     if node.ByteSize() < 2**16:
         return deepcopy(node)
-    copy = NodeProto(name=node.name, op_type=node.op_type)
-    copy.input.extend(node.input)
-    copy.output.extend(node.output)
+    copy = NodeProto(name=node.name, op_type=node.op_type, input=node.input, output=node.output)
     copy.metadata_props.extend(node.metadata_props)
     return copy
 

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from exportproof.arrays import Array
 from exportproof.errors import ExportproofError
 from exportproof.executors.onnx_mlx.tensors import Tensor, dtype_of, from_numpy
+from exportproof.formats.onnx.graphs import external_entries
 
 
 def read_tensor(proto: TensorProto, folder: Path | None) -> Tensor:
@@ -21,7 +22,7 @@ def read_tensor(proto: TensorProto, folder: Path | None) -> Tensor:
 def _map_external(proto: TensorProto, folder: Path | None) -> Array:
     # onnx's own reader would keep a second copy in the proto. It also rejects links, which both
     # our store and the Hub's cache are made of.
-    entries = {entry.key: entry.value for entry in proto.external_data}
+    entries = external_entries(proto)
     location = PurePath(entries.get("location", ""))
     place = f"Tensor {proto.name} is stored in {location}"
     if folder is None:

@@ -29,6 +29,14 @@ def read(path: Path) -> onnx.ModelProto:
     return model
 
 
+def is_custom(part: onnx.NodeProto | onnx.OperatorSetIdProto) -> bool:
+    return part.domain not in ("", "ai.onnx")
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return max((opset.version for opset in model.opset_import if not is_custom(opset)), default=0)
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
@@ -77,13 +85,18 @@ def needed(graph: onnx.GraphProto) -> set[str]:
     return found
 
 
+def external_entries(tensor: TensorProto) -> dict[str, str]:
+    """Where a tensor's data is said to be: its location, offset and length, all unchecked."""
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
 def values_of(tensor: TensorProto, path: Path) -> Array:
-    """The caller has checked that an external tensor's file lies in the model's folder."""
+    """A tensor's values. The caller has checked that an external one is in the model's folder."""
     try:
         if tensor.data_location != TensorProto.EXTERNAL:
             return numpy_helper.to_array(tensor)
         # onnx's own reader refuses links, which the Hub's cache and our store are made of.
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = external_entries(tensor)
         return np.fromfile(
             path.parent / entries["location"],
             onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type),

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from exportproof.errors import ExportproofError
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
-from exportproof.formats.onnx.graphs import all_nodes, all_tensors, needed, read, values_of
+from exportproof.formats.onnx import graphs
 from exportproof.formats.onnx.precision import held_precision
 from exportproof.formats.onnx.provenance import NOTE_KEY, frozen_axes
 from exportproof.formats.onnx.training import training_findings
@@ -21,7 +21,7 @@ _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
 def inspect(path: Path) -> Inspection:
-    model = read(path)
+    model = graphs.read(path)
     graph = model.graph
     stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
     frozen = frozen_axes(model)
@@ -30,7 +30,7 @@ def inspect(path: Path) -> Inspection:
         for value in graph.input
         if value.name not in stored
     )
-    used = needed(graph)
+    used = graphs.needed(graph)
     missing = _missing_data(model, path)
     findings = [
         *missing,
@@ -42,7 +42,7 @@ def inspect(path: Path) -> Inspection:
         inputs=inputs,
         outputs=tuple(value.name for value in graph.output),
         findings=tuple(findings),
-        ops=dict(sorted(Counter(node.op_type for node in all_nodes(model)).items())),
+        ops=dict(sorted(Counter(node.op_type for node in graphs.all_nodes(model)).items())),
         notes=tuple(entry.value for entry in model.metadata_props if entry.key == NOTE_KEY),
         precision=None if missing else held_precision(model, path),
     )
@@ -50,7 +50,7 @@ def inspect(path: Path) -> Inspection:
 
 def companions(path: Path) -> list[str]:
     """The external data files that the model names, whether or not they are there."""
-    return sorted(_external_sizes(read(path), path))
+    return sorted(_external_sizes(graphs.read(path), path))
 
 
 def _input(value: onnx.ValueInfoProto, path: Path) -> Input:
@@ -72,10 +72,10 @@ def _input(value: onnx.ValueInfoProto, path: Path) -> Input:
 def _external_sizes(model: onnx.ModelProto, path: Path) -> dict[str, int]:
     """The least size that each external data file must have."""
     sizes: dict[str, int] = {}
-    for name, tensor in all_tensors(model):
+    for name, tensor in graphs.all_tensors(model):
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = graphs.external_entries(tensor)
         location = entries.get("location", "")
         # Judged by its text: in the Hub's cache every file is a link to another folder.
         # Windows' rules take both kinds of slash, and drive letters.
@@ -116,9 +116,9 @@ def _missing_data(model: onnx.ModelProto, path: Path) -> list[Finding]:
 
 def _is_fp16(model: onnx.ModelProto) -> bool:
     half = TensorProto.FLOAT16
-    casts = (a.i for n in all_nodes(model) if n.op_type == "Cast" for a in n.attribute)
+    casts = (a.i for n in graphs.all_nodes(model) if n.op_type == "Cast" for a in n.attribute)
     return (
-        any(tensor.data_type == half for _, tensor in all_tensors(model))
+        any(tensor.data_type == half for _, tensor in graphs.all_tensors(model))
         or any(value.type.tensor_type.elem_type == half for value in model.graph.input)
         or half in casts
     )
@@ -127,11 +127,11 @@ def _is_fp16(model: onnx.ModelProto) -> bool:
 def _fp16_range(model: onnx.ModelProto, path: Path) -> list[Finding]:
     extremes = {
         node.output[0]: beyond_fp16(np.array([attribute.f, *attribute.floats]))
-        for node in all_nodes(model)
+        for node in graphs.all_nodes(model)
         if node.op_type == "Constant" and node.output
         for attribute in node.attribute
     }
-    for name, tensor in all_tensors(model):
+    for name, tensor in graphs.all_tensors(model):
         if tensor.data_type in _FLOATS:
-            extremes[name] = beyond_fp16(values_of(tensor, path))
+            extremes[name] = beyond_fp16(graphs.values_of(tensor, path))
     return constants_beyond_fp16({n: value for n, value in extremes.items() if value is not None})

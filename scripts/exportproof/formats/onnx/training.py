@@ -12,7 +12,7 @@ import onnx
 
 from exportproof.errors import ExportproofError
 from exportproof.formats.findings import listing
-from exportproof.formats.onnx.graphs import subgraphs, values_of
+from exportproof.formats.onnx.graphs import is_custom, opset_of, subgraphs, values_of
 from exportproof.formats.onnx.provenance import source_module
 from exportproof.records.artifacts import Finding
 
@@ -55,7 +55,7 @@ class _Walk:
     def __init__(self, model: onnx.ModelProto, path: Path) -> None:
         self.path = path
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self.opset = max((o.version for o in model.opset_import if not _custom(o)), default=0)
+        self.opset = opset_of(model)
 
     def graph(
         self, graph: onnx.GraphProto, outer: Scalars, caller: Attributes
@@ -79,7 +79,7 @@ class _Walk:
                 defaults = {a.name: a for a in function.attribute_proto}
                 yield from self._nodes(function.node, arguments, defaults | attributes)
                 self.functions[key] = function
-            elif not _custom(node):
+            elif not is_custom(node):
                 self._fold(node, attributes, known)
                 if (state := self._is_training(node, attributes, known)) is not False:
                     yield node, bool(state)
@@ -121,10 +121,6 @@ class _Walk:
             except (ExportproofError, ValueError):
                 return None  # missing data is a finding of its own
         return float(value) if isinstance(value, int | float) else None
-
-
-def _custom(part: onnx.NodeProto | onnx.OperatorSetIdProto) -> bool:
-    return part.domain not in ("", "ai.onnx")
 
 
 def _reachable(node: onnx.NodeProto, known: Scalars) -> Iterable[onnx.GraphProto]:
