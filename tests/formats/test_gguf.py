@@ -76,13 +76,14 @@ def arrays_of(module):
 )
 def test_every_kind_of_tensor_comes_back_from_the_file(tmp_path, precision, kind, step):
     source, other = Mixed(), Mixed(seed=1)
-    file = GgufFile(write(source, precision, None, tmp_path))
+    path = write(source, precision, None, tmp_path)
+    file = GgufFile(path)
     assert file.precision == precision
     assert "head.weight" not in file.types  # it is the embedding's
     names = ("embedding.weight", "odd.weight", "head.bias", "mask", "keep")
     assert [file.types[name] for name in names] == [kind, "F16", "F32", "F32", "I8"]
     assert weights.differences(source, file) == []
-    weights.load_into(other, file)
+    weights.load_file_into(other, path)
     torch.testing.assert_close(other.state_dict(), source.state_dict(), atol=step, rtol=0)
     assert not torch.equal(other.head.weight, source.head.weight)
 
@@ -104,7 +105,7 @@ def test_equal_weights_give_equal_bytes(tmp_path_factory):
 def test_a_missing_extra_or_misshapen_tensor_is_an_error(tmp_path, change, message):
     tensors = {name: a for name, a in (arrays_of(net()) | change).items() if a is not None}
     with pytest.raises(ExportproofError, match=message):
-        weights.load_into(net(), GgufFile(write_elsewhere(tmp_path / "x.gguf", tensors)))
+        weights.load_file_into(net(), write_elsewhere(tmp_path / "x.gguf", tensors))
 
 
 @pytest.mark.parametrize("keep", [0, 3, 40, 0.5, 0.99])

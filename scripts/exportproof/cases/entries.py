@@ -111,10 +111,8 @@ def _advice(written: str, folder: Path) -> str:
     path = folder / written
     try:
         for other in sorted(path.parent.iterdir()):
-            if other.name != path.name and path.name.lower() in (
-                other.name.lower(),
-                other.stem.lower(),
-            ):
+            spellings = (other.name.lower(), other.stem.lower())
+            if other.name != path.name and path.name.lower() in spellings:
                 return f'Did you mean "{other.name}"?'
     except (OSError, ValueError):
         pass  # the folder is missing as well

@@ -42,7 +42,9 @@ def read_folder(folder: Path, table_suffixes: Container[str]) -> Iterator[Case]:
     """A case for each media file. Texts and tables beside them are not read, and get a warning."""
     files: list[Path] = []
     others: list[Path] = []
-    for path in _visible(folder):
+    for path in folder.iterdir():
+        if not _is_visible(path.name):
+            continue
         if path.is_dir():
             _refuse_nested_cases(path, folder)
         elif path.suffix.lower() in KINDS:
@@ -128,10 +130,6 @@ def _refuse_nested_cases(subfolder: Path, folder: Path) -> None:
                     f"{folder}: {path.relative_to(folder)} is in a subfolder, and those are not "
                     "read. Move the files up or away, or list them in a table."
                 )
-
-
-def _visible(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.iterdir() if _is_visible(path.name))
 
 
 def _is_visible(name: str) -> bool:

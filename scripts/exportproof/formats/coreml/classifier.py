@@ -11,13 +11,12 @@ def classifier_of(package: Package, path: Path) -> Classifier | None:
     """None for a model that is no classifier."""
     top = package.description.predictedFeatureName
     scores = package.description.predictedProbabilitiesName
-    op = next((op for op in package.block.operations if op.type == "classify"), None)
+    ops = package.block.operations
+    op = next((op for op in ops if op.type == "classify"), None)
     network = package.spec.neuralNetworkClassifier
     if op is not None:
         (classes,) = op.inputs["classes"].arguments
-        makers = (
-            o for o in package.block.operations if classes.name in (v.name for v in o.outputs)
-        )
+        makers = (o for o in ops if classes.name in (v.name for v in o.outputs))
         listed = classes.value if classes.HasField("value") else next(makers).attributes["val"]
         items = [item.immediateValue.tensor for item in listed.immediateValue.list.values]
         labels = [

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import Any
 from unittest import mock
@@ -17,8 +17,7 @@ from exportproof.formats.protocol import Positional
 from exportproof.records.artifacts import Selector
 
 
-@contextmanager
-def full_module_paths() -> Iterator[None]:
+def full_module_paths() -> AbstractContextManager[Any]:
     """Have the torch frontend record whole paths.
 
     Its own scopes name only the modules that are called, so `layers.11.attention` would lose
@@ -33,8 +32,7 @@ def full_module_paths() -> Iterator[None]:
         converted.model_hierarchy = ".".join(f"{part}(Module)" for part in parts)
         return converted
 
-    with mock.patch.object(InternalTorchIRNode, "from_torchscript_node", from_torchscript_node):
-        yield
+    return mock.patch.object(InternalTorchIRNode, "from_torchscript_node", from_torchscript_node)
 
 
 def module_of(op: Operation) -> str:

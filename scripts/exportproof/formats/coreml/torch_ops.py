@@ -15,10 +15,6 @@ from coremltools.converters.mil.mil.ops.defs._utils import broadcast_shapes, pro
 from coremltools.converters.mil.mil.types.symbolic import any_symbolic, is_symbolic
 
 
-def _arguments(context: Any, node: Any) -> list[Any]:
-    return stock._get_inputs(context, node)
-
-
 def _filled(like: Var, size: Any, value: Var | int, dtype: Var | None, name: str) -> Var:
     kind = types.builtin_to_string(like.dtype) if dtype is None else NUM_TO_DTYPE_STRING[dtype.val]
     scalar = mb.cast(x=value, dtype=kind)
@@ -31,28 +27,28 @@ def _filled(like: Var, size: Any, value: Var | int, dtype: Var | None, name: str
 
 @register_torch_op(override=True)
 def new_ones(context: Any, node: Any) -> None:
-    like, size, dtype, *_ = _arguments(context, node)
+    like, size, dtype, *_ = stock._get_inputs(context, node)
     context.add(_filled(like, size, 1, dtype, node.name))
 
 
 @register_torch_op(override=True)
 def new_zeros(context: Any, node: Any) -> None:
     """The stock op always makes floats."""
-    like, size, dtype, *_ = _arguments(context, node)
+    like, size, dtype, *_ = stock._get_inputs(context, node)
     context.add(_filled(like, size, 0, dtype, node.name))
 
 
 @register_torch_op(override=True)
 def new_full(context: Any, node: Any) -> None:
     """The stock op takes its type from the value, which has to be a constant."""
-    like, size, value, dtype, *_ = _arguments(context, node)
+    like, size, value, dtype, *_ = stock._get_inputs(context, node)
     context.add(_filled(like, size, value, dtype, node.name))
 
 
 @register_torch_op(override=True)
 def tensor(context: Any, node: Any) -> None:
     """The stock op drops `dtype` from `torch.tensor(size, dtype=…)` in a scripted function."""
-    value, dtype, *_ = _arguments(context, node)
+    value, dtype, *_ = stock._get_inputs(context, node)
     if isinstance(value, list) or dtype is None:
         stock.tensor(context, node)
     else:
@@ -75,7 +71,7 @@ def iand(context: Any, node: Any) -> None:
 
 
 def _on_flags(logical: Any, context: Any, node: Any) -> None:
-    if not all(types.is_bool(argument.dtype) for argument in _arguments(context, node)):
+    if not all(types.is_bool(argument.dtype) for argument in stock._get_inputs(context, node)):
         raise NotImplementedError(f"Core ML has no {node.kind} of whole numbers")
     logical(context, node)
 
@@ -86,7 +82,7 @@ def where(context: Any, node: Any) -> None:
 
     The stock op broadcasts them first, but only when every size is known.
     """
-    arguments = _arguments(context, node)
+    arguments = stock._get_inputs(context, node)
     if len(arguments) != 3 or not _condition_is_larger(*arguments):
         stock.where(context, node)
         return
@@ -111,7 +107,7 @@ def _condition_is_larger(condition: Var, a: Var, b: Var) -> bool:
 @register_torch_op(override=True)
 def group_norm(context: Any, node: Any) -> None:
     """The stock op's arithmetic, for a batch of any size."""
-    x, groups, weight, bias, epsilon, *_ = _arguments(context, node)
+    x, groups, weight, bias, epsilon, *_ = stock._get_inputs(context, node)
     if not is_symbolic(x.shape[0]):
         stock.group_norm(context, node)
         return
@@ -137,21 +133,21 @@ def multiply(context: Any, node: Any) -> None:
 
 @register_torch_op(override=True)
 def mt(context: Any, node: Any) -> None:
-    (x,) = _arguments(context, node)
+    (x,) = stock._get_inputs(context, node)
     perm = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
     context.add(mb.transpose(x=x, perm=perm, name=node.name))
 
 
 @register_torch_op(override=True)
 def prod(context: Any, node: Any) -> None:
-    x, *rest = _arguments(context, node)
+    x, *rest = stock._get_inputs(context, node)
     axes, keep = ([rest[0].val], rest[1].val) if len(rest) > 1 else (None, False)
     context.add(mb.reduce_prod(x=x, axes=axes, keep_dims=keep, name=node.name))
 
 
 @register_torch_op(override=True)
 def unfold(context: Any, node: Any) -> None:
-    x, dimension, size, step = _arguments(context, node)
+    x, dimension, size, step = stock._get_inputs(context, node)
     axis = int(dimension.val) % x.rank
     windows = mb.sliding_windows(x=x, axis=axis, size=size.val, stride=step.val)
     # MIL puts each window's values on the next axis, and torch on the last.
@@ -162,7 +158,7 @@ def unfold(context: Any, node: Any) -> None:
 @register_torch_op(override=True)
 def cdist(context: Any, node: Any) -> None:
     """From the differences, as the shortcut through a product cancels badly in FP16."""
-    a, b, power, *_ = _arguments(context, node)
+    a, b, power, *_ = stock._get_inputs(context, node)
     norms = {1: mb.reduce_l1_norm, 2: mb.reduce_l2_norm}
     if power.val not in norms:
         raise NotImplementedError(f"cdist with p={power.val}")
@@ -173,7 +169,7 @@ def cdist(context: Any, node: Any) -> None:
 @register_torch_op(override=True)
 def pad(context: Any, node: Any) -> None:
     """The stock op has no circular mode."""
-    x, widths, mode, *_ = _arguments(context, node)
+    x, widths, mode, *_ = stock._get_inputs(context, node)
     if mode.val != "circular":
         stock.pad(context, node)
         return
@@ -200,7 +196,7 @@ def _sliced(x: Var, axis: int, start: int, end: int | None) -> Var:
 @register_torch_op(override=True)
 def upsample_bicubic2d(context: Any, node: Any) -> None:
     """Core ML has no bicubic resize. It is linear along each axis, so two products give it."""
-    x, size, corners, scales, *_ = _arguments(context, node)
+    x, size, corners, scales, *_ = stock._get_inputs(context, node)
     sizes = [] if size is None else _constants(size)
     factors = [] if scales is None else _constants(scales)
     if any_symbolic(x.shape[2:]) or None in (sizes or factors or [None]):

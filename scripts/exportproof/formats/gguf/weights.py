@@ -33,11 +33,7 @@ def names_by_tensor(state: Mapping[str, Tensor]) -> list[list[str]]:
 
 
 def load_file_into(module: nn.Module, path: Path) -> None:
-    load_into(module, GgufFile(path))
-
-
-def load_into(module: nn.Module, file: GgufFile) -> None:
-    state = state_of(module)
+    state, file = state_of(module), GgufFile(path)
     _require_fit(state, file)
     loaded: dict[str, Tensor] = {}
     for names in names_by_tensor(state):

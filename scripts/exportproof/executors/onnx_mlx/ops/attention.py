@@ -89,10 +89,8 @@ def attention(
         weights = _softmax(biased.astype(softmax_precision or Q.dtype))
         is_blind = mx.isneginf(bias).all(-1, keepdims=True)  # such a query gives zeros, not NaN
         weights = mx.where(is_blind, 0, weights).astype(Q.dtype)
-        y, shown = (
-            matmul(weights, all_v),
-            [(scores, capped, biased, weights)[qk_matmul_output_mode]],
-        )
+        y = matmul(weights, all_v)
+        shown = [(scores, capped, biased, weights)[qk_matmul_output_mode]]
     return (mx.flatten(y.swapaxes(1, 2), 2) if Q.ndim == 3 else y), k, v, *shown
 
 
