@@ -73,7 +73,7 @@ def _unnamed_cases(path: Path) -> Iterable[Case]:
 
 
 def _named(cases: Iterable[Case]) -> Iterator[Case]:
-    """A name depends on earlier cases only, so that adding a case renames none."""
+    """The cases, each named. Only earlier ones affect a name, so adding a case renames none."""
     origins: dict[str, str] = {}
     uses: Counter[str] = Counter()
     for number, case in enumerate(cases, 1):

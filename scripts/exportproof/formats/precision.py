@@ -6,7 +6,7 @@ COARSEST_FIRST = ("int4", "palette4", "palette6", "int8", "palette8", "fp16")
 
 
 def integers(bits: int) -> str:
-    """The nearest word: the config has none for 2 or 16 bits, or for 8-bit floats."""
+    """The config's nearest word for integers: it has none for 2 or 16 bits, or for 8-bit floats."""
     return "int4" if bits <= 4 else "int8"
 
 
@@ -15,6 +15,6 @@ def palette(bits: int) -> str:
 
 
 def coarsest(signs: Iterable[str | None]) -> str | None:
-    """None for a file that is FP32 throughout."""
+    """The coarsest precision among the signs, or None for a file that is FP32 throughout."""
     found = set(signs)
     return next((word for word in COARSEST_FIRST if word in found), None)

@@ -15,7 +15,7 @@ def named_outputs(result: object) -> dict[str, Tensor]:
 
 
 def named_parts(result: object, name: str = "") -> dict[str, object]:
-    """Its tensors, and whatever else it holds, such as a number or a key-value cache."""
+    """A result's tensors by name, and all else in it, such as a number or a key-value cache."""
     if isinstance(result, tuple) and hasattr(result, "_asdict"):
         result = result._asdict()
     elif dataclasses.is_dataclass(result) and not isinstance(result, Mapping):
@@ -32,7 +32,7 @@ def named_parts(result: object, name: str = "") -> dict[str, object]:
 def to_tensors(
     arrays: Arrays, dtype: torch.dtype = torch.float32, device: str = "cpu"
 ) -> dict[str, Tensor]:
-    """Copies, as a module may write to its inputs. Real-valued ones get the module's type."""
+    """The arrays as tensors, with floats in `dtype`. Copies, as a module may write to them."""
     return {
         name: torch.tensor(array, dtype=dtype if array.dtype.kind == "f" else None, device=device)
         for name, array in arrays.items()
@@ -40,7 +40,7 @@ def to_tensors(
 
 
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
-    """Copies, as a module may reuse its buffers. numpy has no bfloat16, so that is widened."""
+    """The tensors as arrays, with bfloat16 widened. Copies, as a module may reuse its buffers."""
     return {
         name: (t.float() if t.dtype == torch.bfloat16 else t).detach().cpu().numpy().copy()
         for name, t in tensors.items()

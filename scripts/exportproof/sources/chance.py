@@ -19,7 +19,7 @@ def seed_everything(seed: int = 0) -> None:
 
 
 class Generators:
-    """Those of Python, numpy and torch, and any that the model's layers keep as attributes."""
+    """The generators of Python, numpy and torch, and any that the layers keep as attributes."""
 
     def __init__(self, module: "nn.Module"):
         import torch
@@ -36,7 +36,7 @@ class Generators:
             bits.state = type(bits)([seed, number]).state
 
     def state(self) -> bytes:
-        """It changes whenever one of them is drawn from."""
+        """A snapshot of them all, which changes whenever one is drawn from."""
         states = [generator.get_state().numpy() for generator in self._torch]
         others = [random.getstate(), np.random.get_state(), *(bits.state for bits in self._numpy)]
         return pickle.dumps([states, others])

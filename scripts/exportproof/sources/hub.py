@@ -38,7 +38,7 @@ class Snapshot:
             watch.files.add(pin)
 
     def fetch(self, name: str, target: Path) -> None:
-        """A copy, and no link: a change to results/ must never reach the Hub's own cache."""
+        """Copy one file, with no link: a change to results/ must never reach the Hub's cache."""
         try:
             cached = patiently(lambda: hf_hub_download(self.repo, name, revision=self.commit))
         except Exception as error:
@@ -47,7 +47,7 @@ class Snapshot:
         shutil.copyfile(cached, target)
 
     def _list(self, revision: str | None, listing: Path) -> tuple[str, list[str]]:
-        """The listing is kept, or offline a download that was cut short would pass for whole."""
+        """The commit and its files, kept so that offline a partial download never looks whole."""
         try:
             info = patiently(
                 lambda: HfApi().model_info(self.repo, revision=revision, timeout=SECONDS_TO_ANSWER)

@@ -12,7 +12,7 @@ SENTENCE_MODULES = {"Transformer", "Pooling", "Dense", "Normalize"}
 
 
 def infer_task(folder: Path) -> str:
-    """`tensors` takes any model that no other task claims, or that lacks what its task needs."""
+    """The task's name: `tensors` if no other claims the model, or if it lacks what that needs."""
     if marked := [task for name, task in OWN_LAYOUTS.items() if (folder / name).is_file()]:
         return marked[0]
     config = read_settings(folder, "config.json", dict)

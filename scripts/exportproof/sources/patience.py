@@ -25,7 +25,7 @@ class BusyError(Exception):
 
 
 def patiently(request: Callable[[], T]) -> T:
-    """Raises BusyError after the last try, or at once if the Hub asks for too long a pause."""
+    """The request's result. BusyError after the last try, or if asked for too long a pause."""
     for pause in PAUSES:
         try:
             return _once(request)
@@ -55,7 +55,7 @@ def _raise_if_busy(response: Any) -> None:
 
 
 def _seconds_asked(headers: Any) -> float:
-    """By Retry-After, which is seconds or a date, or else by the Hub's own RateLimit header."""
+    """The pause asked for: by Retry-After, in seconds or as a date, or else by RateLimit."""
     written = headers.get("Retry-After", "").strip()
     if written.isdecimal():
         return float(written)

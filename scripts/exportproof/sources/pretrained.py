@@ -27,12 +27,12 @@ class HasCheckpoint(Protocol):
 
 
 def is_pretrained(owner: HasCheckpoint) -> bool:
-    """Not where the model has no source, or where a function builds it."""
+    """Whether the source is a transformers checkpoint, and not absent or built by a function."""
     return owner.checkpoint is not None and (owner.checkpoint / "config.json").is_file()
 
 
 def read_json(owner: HasCheckpoint, name: str) -> dict[str, Any]:
-    """Empty where there is no such file."""
+    """The object in one of the checkpoint's JSON files. Empty where there is no such file."""
     return read_settings(owner.checkpoint, name, dict) if owner.checkpoint else {}
 
 
@@ -77,7 +77,7 @@ def load_part(owner: HasCheckpoint, class_name: str, **options: Any) -> Any:
 def load_model(
     owner: HasCheckpoint, class_name: str | None = None, unused: Sequence[str] = ()
 ) -> Any:
-    """Without a class, the one that the checkpoint was saved from.
+    """The checkpoint's model in FP32, by default of the class that it was saved from.
 
     `unused` are parts of weights' names that the task has no use for, and so does not miss.
     """
@@ -112,7 +112,7 @@ def load_model(
 
 
 def _refuse_code_from_elsewhere(owner: HasCheckpoint) -> None:
-    """`owner/repo--module.Class` would run another repo's code, at no pinned commit."""
+    """Refuse `owner/repo--module.Class`, which runs another repo's code at no pinned commit."""
     for name in WITH_AUTO_MAP:
         classes = json.dumps(read_json(owner, name).get("auto_map", {}))
         if "--" in classes:

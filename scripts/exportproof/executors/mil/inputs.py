@@ -21,7 +21,7 @@ class Interface:
 
     @classmethod
     def of_function(cls, function: Function) -> "Interface":
-        """A program in memory declares no ranges, so any size fits a symbolic axis."""
+        """The inputs of a program in memory, where any size fits a symbolic axis."""
         refuse("state inputs" for var in function.inputs.values() if types.is_state(var.sym_type))
         return cls(
             tuple(

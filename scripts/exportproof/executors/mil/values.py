@@ -33,7 +33,7 @@ def type_name(var: Var) -> str:
 
 
 def declared_dtype(var: Var) -> torch.dtype | None:
-    """None for a type that we cannot hold."""
+    """The torch type of a variable, or None for a type that we cannot hold."""
     return _DTYPES.get(type_name(var))
 
 

@@ -50,7 +50,7 @@ class MlxExecutor:
         self._placed: dict[GraphStep, str] = {}
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
-        """With `observe`, nodes run one by one, unfused, and it is shown each one's outputs."""
+        """The outputs by name. With `observe`, nodes run unfused, and it sees their outputs."""
         return self.read(self.bind(inputs, observe)())
 
     def bind(

@@ -38,7 +38,7 @@ class Known:
 
 
 def lower(model: ModelProto, folder: Path | None, half: bool) -> Graph:
-    """Raises `UnavailableError` with everything that is missing, not only the first."""
+    """The model as steps, or an `UnavailableError` that names everything that is missing."""
     lowering = _Lowering(model, folder, half)
     graph = lowering.graph(model.graph, ChainMap())
     if lowering.missing:

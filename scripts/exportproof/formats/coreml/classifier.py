@@ -8,7 +8,7 @@ from exportproof.records.artifacts import Classifier
 
 
 def classifier_of(package: Package, path: Path) -> Classifier | None:
-    """None for a model that is no classifier."""
+    """A classifier's outputs and labels, or None for any other model."""
     top = package.description.predictedFeatureName
     scores = package.description.predictedProbabilitiesName
     ops = package.block.operations

@@ -67,7 +67,7 @@ SCHEMES: dict[str, tuple[str, Callable[[Operation], Any]]] = {
 
 
 def compress(program: Program, precision: str) -> None:
-    """In place. The weights of ops kept in FP32 are left alone."""
+    """Compress the weights in place. Those of ops kept in FP32 are left alone."""
     name, configure = SCHEMES[precision]
     configs = {op.name: configure(op) for op in all_ops(program) if _is_weight(op)}
     pipeline = PassPipeline([name])
@@ -82,7 +82,7 @@ def compress(program: Program, precision: str) -> None:
 
 
 def _is_weight(op: Operation) -> bool:
-    """coremltools picks constants by size alone, which takes in long biases and masks."""
+    """Whether to compress it. coremltools goes by size, which takes in long biases and masks."""
     if op.op_type != "const":
         return False
     value = op.outputs[0]

@@ -146,7 +146,7 @@ def _autograd_functions_as_python() -> AbstractContextManager[Any]:
 
 
 def _name_outputs(main: Function, names: Sequence[str]) -> None:
-    """coremltools' own naming fails on an output that repeats an input or another output."""
+    """Name the outputs. coremltools fails on one that repeats an input or another output."""
     outputs: list[Var] = []
     sources = (ScopeSource.TORCHSCRIPT_MODULE_TYPE, ScopeSource.TORCHSCRIPT_MODULE_NAME)
     for value, name in zip(main.outputs, names, strict=True):
@@ -159,7 +159,7 @@ def _name_outputs(main: Function, names: Sequence[str]) -> None:
 
 
 def _copy(program: Program) -> Program:
-    """Passes work in place, but make new arrays, so the copy can share the weights."""
+    """A copy that shares the weights: passes work in place, but make new arrays."""
     ops = list(all_ops(program))
     shared = {id(op.outputs[0].val): op.outputs[0].val for op in ops if op.op_type == "const"}
     limit = sys.getrecursionlimit()

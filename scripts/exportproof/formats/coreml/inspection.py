@@ -63,7 +63,7 @@ def inspect(path: Path) -> Inspection:
 
 
 def companions(path: Path) -> list[str]:
-    """None: a package holds its weights."""
+    """The files that it needs beside it: none, as a package holds its weights."""
     return []
 
 

@@ -46,7 +46,7 @@ def of_package(package: Package) -> str | None:
 
 
 def of_text(program: str) -> str | None:
-    """From the body of a compiled model's model.mil."""
+    """The precision of a compiled model, from the body of its model.mil."""
 
     def tensor(dtype: str, sizes: str) -> _Tensor:
         return _Tensor(dtype, tuple(map(int, re.findall(r"\d+", sizes))))

@@ -33,7 +33,7 @@ _LAST_PASSES = [
 
 
 def save(program: Program, model: Exportable, folder: Path) -> Path:
-    """This changes `program`, which afterwards has the value names of the saved package."""
+    """Write the package. This changes `program`, which then has the package's value names."""
     path = folder / FILE
     folder.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(path, ignore_errors=True)

@@ -63,7 +63,7 @@ def _is_within(path: str, glob: str) -> bool:
 
 
 def require_matches(selectors: Sequence[Selector], program: Program) -> None:
-    """A selector that picks nothing is a mistake: the artifact would silently be plain FP16."""
+    """Refuse a selector that picks nothing: the artifact would silently be plain FP16."""
     ops = computing_ops(program)
     for number, selector in enumerate(selectors, 1):
         if not any(selects(selector, op) for op in ops):

@@ -12,7 +12,7 @@ INPUT_KINDS = ("multiArrayType", "imageType")
 
 
 def feature_input(feature: Any, axis_names: Sequence[str] = ()) -> Input:
-    """From a spec's FeatureDescription message, of one of the `INPUT_KINDS`."""
+    """The input that a spec's FeatureDescription declares. It is of one of the `INPUT_KINDS`."""
     if feature.type.HasField("imageType"):
         return _image_input(feature.name, feature.type.imageType)
     return _multi_array_input(feature.name, feature.type.multiArrayType, axis_names)
@@ -46,7 +46,7 @@ def declared_input(
     choices: Sequence[Sequence[int]] = (),
     axis_names: Sequence[str] = (),
 ) -> Input:
-    """A range is (low, high), where a negative high means that there is none."""
+    """An input from its shapes. A range is (low, high), where a negative high means no limit."""
     if choices and len({len(choice) for choice in choices}) > 1:
         return Input(name, dtype, None, tuple(map(tuple, choices)))
     if choices:

@@ -12,7 +12,7 @@ MAX_DIMENSIONS = 4
 
 
 def refusals(reader: gguf.GGUFReader) -> list[Finding]:
-    """The package itself refuses repeated names and keys, unknown types and broken blocks."""
+    """Why ggml cannot open it. The reader itself refuses repeats, unknown types and bad blocks."""
     return [Finding("fail", f"ggml cannot open the file: {fault}") for fault in _faults(reader)]
 
 

@@ -16,7 +16,7 @@ PRECISIONS = {"F64": "fp32", "F32": "fp32", "F16": "fp16", "BF16": "fp16"}
 
 
 class GgufFile:
-    """Open it once: the reader takes its time over the vocabulary that some files hold."""
+    """An open GGUF file. Open it once: the reader is slow over the vocabulary that some hold."""
 
     def __init__(self, path: Path):
         watch.packages.add("gguf")

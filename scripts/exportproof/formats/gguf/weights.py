@@ -24,7 +24,7 @@ def state_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def names_by_tensor(state: Mapping[str, Tensor]) -> list[list[str]]:
-    """Tied weights have several names, of which a file needs only one."""
+    """Each tensor's names. Tied weights have several, of which a file needs only one."""
     groups: dict[object, list[str]] = {}
     for name, tensor in state.items():
         place = (tensor.data_ptr(), tensor.shape, tensor.stride()) if tensor.numel() else name

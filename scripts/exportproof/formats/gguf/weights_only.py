@@ -31,7 +31,7 @@ def examine(
 
 
 def _precision(declared: str, held: str) -> tuple[str, list[Finding]]:
-    """The gates follow what was declared. A quantised file has FP32's, as an undeclared one has."""
+    """The precision that the gates follow. A quantised or undeclared file has FP32's gates."""
     if held not in UNQUANTISED:
         if declared == "fp16":
             raise ExportproofError(f"`precision` is fp16, but the file is {held}. Leave it out.")

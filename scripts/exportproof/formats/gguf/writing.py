@@ -22,7 +22,7 @@ SIGNED = {torch.bool: torch.int8, torch.uint8: torch.int16}  # GGUF has no other
 
 
 def write(module: nn.Module, precision: str, checkpoint: Path | None, folder: Path) -> Path:
-    """A Laya checkpoint is written as xDecision's are: with its settings and its tokenizer."""
+    """Write the weights. A Laya checkpoint's settings and tokenizer go in too, as in xDecision."""
     texts = xdecision.texts_of(checkpoint)
     writer = gguf.GGUFWriter(folder / FILE, xdecision.ARCHITECTURE if texts else ARCHITECTURE)
     writer.add_file_type(FILE_TYPES[precision])

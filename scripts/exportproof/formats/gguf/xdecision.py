@@ -24,7 +24,7 @@ INCIDENTAL = ("name_or_path", "transformers_version", "dtype", "tokenizer_class"
 
 
 def texts_of(checkpoint: Path | None) -> dict[str, str]:
-    """By GGUF key. Empty for any other kind of checkpoint."""
+    """A Laya checkpoint's JSON files by GGUF key. Empty for any other kind of checkpoint."""
     if checkpoint is None or not all((checkpoint / name).is_file() for name in FILES.values()):
         return {}
     return {key: (checkpoint / name).read_text("utf-8") for key, name in FILES.items()}
@@ -46,7 +46,7 @@ def unpack(path: Path, folder: Path) -> None:
 
 
 def differences(file: GgufFile, checkpoint: Path | None) -> list[Finding]:
-    """The rows run with the source's settings, and the file's users get the file's."""
+    """Settings that differ: the rows run with the source's, and the file's users get the file's."""
     findings = []
     for key, text in texts_of(checkpoint).items():
         if key == TOKENIZER or (embedded := file.text(key)) is None:

@@ -103,7 +103,7 @@ def _frozen_axes(exported: ir.Model, model: Exportable) -> dict[str, list[int]]:
 
 
 def _at_the_cases_sizes(model: Exportable, frozen: Mapping[str, list[int]]) -> Exportable | None:
-    """An axis that was widened only for the exporter must not stay fixed at that size."""
+    """The model with each frozen axis back at the case's size, or None if none was widened."""
     case, example, signature = model.case or model.example, {}, []
     labels = {dynamic_axes(i)[index] for i in model.signature for index in frozen.get(i.name, ())}
     for declared in model.signature:
@@ -150,7 +150,7 @@ def _with_torchscript(model: Exportable) -> ir.Model:
 
 
 def _resolve(scopes: Sequence[str], paths: Sequence[str]) -> str:
-    """TorchScript gives only the tail of each called module's path, with _1 on a second call."""
+    """A module's path. TorchScript gives only each caller's tail, with _1 on a second call."""
     current = ""
     for scope in scopes:
         inside = [path for path in paths if path.startswith(f"{current}." if current else "")]

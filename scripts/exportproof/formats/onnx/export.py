@@ -49,7 +49,7 @@ def _values(graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def _detach_outputs(graph: ir.Graph) -> None:
-    """An output needs a value of its own to carry its name, even if it only repeats another."""
+    """Give each output a value of its own to carry its name, even if it only repeats another."""
     for index, value in enumerate(list(graph.outputs)):
         if value.producer() is None or value in graph.outputs[:index]:
             copy = ir.node("Identity", [value])
@@ -89,7 +89,7 @@ def _name_axes(graph: ir.Graph, model: Exportable) -> None:
 
 
 def _strip(exported: ir.Model) -> None:
-    """The exporter's own metadata holds stack traces, and so the paths of this machine."""
+    """Remove the exporter's metadata, whose stack traces hold the paths of this machine."""
     graph = exported.graph
     parts: list[Any] = [exported, graph, *graph.subgraphs(), *graph.all_nodes(), *_values(graph)]
     for part in parts:

@@ -13,7 +13,7 @@ SMALLEST_WEIGHT = 1024  # values; a table of rotary frequencies is smaller
 
 
 def to_fp16(model: ir.Model) -> None:
-    """Each lowered node is followed by a cast back to FP32; the caller removes the unused ones."""
+    """Lower in place, with a cast back to FP32 after each node. The caller drops unused casts."""
     graph = model.graph
     halves: dict[ir.Value, ir.Value] = {}
     for node in _data_path(graph):

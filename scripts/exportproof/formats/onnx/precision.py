@@ -31,7 +31,7 @@ MASK_LEVELS = 3  # a stored tensor with no more values than this is a mask, and 
 
 
 def held_precision(model: onnx.ModelProto, path: Path) -> str | None:
-    """Its external data must be there."""
+    """The model's precision, or None for FP32. Its external data must be there."""
     graph = _Graph(model, path)
     return coarsest([*graph.quantisations(), "fp16" if graph.is_half() else None])
 

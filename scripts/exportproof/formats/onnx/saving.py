@@ -21,7 +21,7 @@ def save(model: ir.Model, path: Path) -> Path:
 
 
 def _pieces(model: ir.Model) -> Iterator[bytes]:
-    """`ir.save` would copy all weights twice over. Here they go to the file one at a time."""
+    """The file's bytes, a weight at a time. `ir.save` would copy all weights twice over."""
     weights = dict(_weights(model.graph))
     taken = {name: model.graph.initializers.pop(name) for name in weights}
     try:

@@ -31,7 +31,7 @@ def instance_norm(
 
 
 def _scale_channels(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
-    """In place: `x` is the caller's own temporary."""
+    """Scale and shift each channel in place: `x` is the caller's own temporary."""
     if gamma is not None:
         x *= per_channel(gamma, x)
     if beta is not None:

@@ -10,7 +10,7 @@ from exportproof.executors.mil.kernels import op
 
 
 def _generator(seed: int) -> torch.Generator:
-    """Never torch's own: a caller's seed must not make a random model look repeatable."""
+    """A fresh generator: a caller's torch seed must not make a random model look repeatable."""
     generator = torch.Generator()
     generator.manual_seed(generator.seed() if seed == -1 else seed)
     return generator

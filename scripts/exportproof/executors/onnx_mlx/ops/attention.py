@@ -29,7 +29,7 @@ def leaves_a_key(mask: Tensor) -> Tensor:
 
 
 def _softmax(x: Tensor) -> Tensor:
-    """Each stage in the type of x, which is what softmax_precision chooses."""
+    """Softmax with each stage in the type of x, which is what softmax_precision chooses."""
     powers = mx.exp(x - x.max(-1, keepdims=True))
     return powers / total(widen(powers), [-1]).astype(x.dtype)
 

@@ -15,7 +15,7 @@ AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 @dataclass(frozen=True)
 class Window:
-    """One entry per spatial axis, in every field."""
+    """A kernel and how it slides. Every field has one entry per spatial axis."""
 
     kernel: Sequence[int]
     strides: Sequence[int]
