@@ -12,6 +12,7 @@ from typing import Literal
 ANY_TASK = "tensors"  # the task of a model that no other task claims
 CHECKPOINT = "checkpoint"  # the format, and the name, of the source itself as an artifact
 HANDWRITTEN = "python"  # the format of a port that is a function of the user's
+MAIN = "main"  # the graph of an artifact that has only one
 
 
 def module(name: str) -> ModuleType:

@@ -24,6 +24,7 @@ from exportproof.fixtures.specs import Cases, Inputs
 from exportproof.judge.gates import DEFAULTS
 from exportproof.judge.samples import Judge
 from exportproof.locations import SAMPLES
+from exportproof.parts import MAIN
 from exportproof.records import files
 from exportproof.records.artifacts import ExportOptions
 from exportproof.records.fixtures import Fixture, Sample
@@ -37,7 +38,7 @@ STARTS = (0.0, 0.2, 0.45)  # of a clip's length
 def export(checkpoint, folder, search=None, recipe=()):
     import torch
 
-    from exportproof.exporting.conversion import exportable
+    from exportproof.exporting.conversion import exportables
     from exportproof.exporting.repair import export_repaired
     from exportproof.formats.coreml.export import export as export_plainly
 
@@ -45,7 +46,7 @@ def export(checkpoint, folder, search=None, recipe=()):
     source = Source(ModelSpec(), checkpoint)
     inputs = Inputs(Cases(SAMPLES / "speech" / "cases.csv"), None)
     conversion = Conversion(source.spec, inputs, ExportOptions("fp16", recipe), False, search)
-    model = exportable(source, conversion)
+    model = exportables(source, conversion)[MAIN]
     if search:
         path, repair = export_repaired(model, source, conversion, folder)
     else:

@@ -6,12 +6,13 @@ from exportproof import registry
 from exportproof.arrays import save_arrays
 from exportproof.backends.loading import open_session, read_inputs
 from exportproof.diagnose.rows import FailingRow
-from exportproof.exporting.conversion import exportable
+from exportproof.exporting.conversion import exportables
 from exportproof.exporting.specs import Conversion
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import SourceReference
 from exportproof.fixtures.specs import Cases, FixtureSpec, Inputs
 from exportproof.judge.rows import RowFolders
+from exportproof.parts import MAIN
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact, ExportOptions
 from exportproof.records.runs import BackendOptions, Call, Run
@@ -25,7 +26,7 @@ class Bench:
         self.folders = RowFolders(project.folder / "run", project.folder / "fixture", self.folder)
         self.inputs = Inputs(Cases(project.folder / cases), None)
         conversion = Conversion(source.spec, self.inputs, ExportOptions(), False)
-        self.exportable = exportable(source, conversion)
+        self.exportable = exportables(source, conversion)[MAIN]
         self.example = self.exportable.example
         self.folder.mkdir()
 

@@ -3,7 +3,7 @@ import pytest
 import yaml
 
 from exportproof.executors.mil import MilExecutor
-from exportproof.exporting.conversion import exportable
+from exportproof.exporting.conversion import exportables
 from exportproof.exporting.repair import export_repaired
 from exportproof.exporting.repair.recipes import Recipes
 from exportproof.exporting.repair.simulation import Simulator
@@ -13,6 +13,7 @@ from exportproof.fixtures.specs import Cases, Inputs
 from exportproof.formats.coreml.conversion import lower, to_program, trace
 from exportproof.formats.coreml.scopes import module_of
 from exportproof.judge.gates import gates_for
+from exportproof.parts import MAIN
 from exportproof.records.artifacts import ExportOptions, Selector
 from tests.diagnose.conftest import source_of, tiny
 
@@ -22,7 +23,7 @@ def conversion_of(project, name, cases="plain", **gates):
     inputs = Inputs(Cases(project.folder / cases), None)
     search = RepairGoal(gates_for("fp16", "float32", gates), {})
     conversion = Conversion(source.spec, inputs, ExportOptions("fp16"), False, search)
-    return exportable(source, conversion), source, conversion
+    return exportables(source, conversion)[MAIN], source, conversion
 
 
 def repaired(project, name, **settings):

@@ -10,6 +10,7 @@ import pytest
 from exportproof import registry
 from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError
+from exportproof.parts import MAIN
 from exportproof.sources.inference import infer_task
 from exportproof.tasks.unread import warnings_about
 from tests.project import ROOT
@@ -92,14 +93,14 @@ def test_damaged_outputs_fail(trial, damage):
 def test_what_is_exported_gives_the_sources_outputs(trial):
     task, module = trial.source.task, trial.source.module
     example = task.example(task.cases()[0], task.default_length)
-    wanted, given = trial.source.run(example), run_module(task.exportable(module), example)
+    wanted, given = trial.source.run(example), run_module(task.graphs(module)[MAIN], example)
     for name, values in wanted.items():
         np.testing.assert_allclose(given[name], values, atol=1e-4)
 
 
 def test_what_is_exported_keeps_the_sources_module_paths(trial):
     module = trial.source.module
-    exported = set(dict(trial.source.task.exportable(module).named_modules()))
+    exported = set(dict(trial.source.task.graphs(module)[MAIN].named_modules()))
     assert {""} < exported <= set(dict(module.named_modules()))
 
 

@@ -14,6 +14,7 @@ from exportproof.errors import ExportproofError, MisfitError
 from exportproof.judge.gates import gates_for
 from exportproof.judge.samples import Judge
 from exportproof.locations import SAMPLES
+from exportproof.parts import MAIN
 from exportproof.records.fixtures import Fixture, Sample
 from exportproof.signature import Input
 from exportproof.sources.calling import to_arrays, to_tensors
@@ -66,7 +67,7 @@ def test_the_reference_and_the_port_give_the_logits_of_gliformers_classify(tmp_p
         for length in (None, 128):
             tensors = to_tensors(task.encode(case, length).inputs)
             with torch.no_grad():
-                results = task.reference(model, tensors), task.exportable(model)(**tensors)
+                results = task.reference(model, tensors), task.graphs(model)[MAIN](**tensors)
             for result in map(to_arrays, results):
                 used = result["logits"][:, : len(case.fields["labels"])]
                 np.testing.assert_allclose(used, wanted, atol=2e-5, equal_nan=False)

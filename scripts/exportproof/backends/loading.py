@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 
 from exportproof import parts, registry
-from exportproof.arrays import Array, load_arrays
+from exportproof.arrays import Array, Arrays, load_arrays
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.records.runs import BackendOptions, Port
@@ -48,7 +48,10 @@ def open_session(port: Port, options: BackendOptions) -> Session:
 
 
 def read_inputs(file: Path, feeds: Mapping[str, Feed]) -> dict[str, Array]:
-    stored = load_arrays(file)
+    return fed(load_arrays(file), feeds)
+
+
+def fed(stored: Arrays, feeds: Mapping[str, Feed]) -> dict[str, Array]:
     return {name: cast(name, stored[f.stored], f.dtype, f.needs_rank) for name, f in feeds.items()}
 
 

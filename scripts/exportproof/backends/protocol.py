@@ -37,6 +37,12 @@ class Session(ABC):
     def placement(self) -> Placement:
         """Where the graph really ran. Asked after the calls."""
 
+    def reset(self) -> None:  # noqa: B027  (most have no state)
+        """Forget what earlier calls have left, before an episode of many.
+
+        It is not asked before a single call, where any state is a fault.
+        """
+
     def runtime_peak_bytes(self) -> int | None:
         """The peak of the runtime's own allocator, where it keeps count."""
         return None

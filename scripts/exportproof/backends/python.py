@@ -17,8 +17,21 @@ from exportproof.sources.user_code import load_attribute, running
 
 
 class PythonSession(Session):
-    def __init__(self, function: Callable[..., object], file: Path):
-        self.function, self.file = function, file
+    def __init__(self, port: Port):
+        path, _, self.name = port.path.rpartition(":")
+        self.file, self.checkpoint = Path(path), Path(port.checkpoint) if port.checkpoint else None
+        self.reset()
+
+    def reset(self) -> None:
+        """A function may keep state of its own, so the user's code makes a new one."""
+        loader = load_attribute(self.file, self.name)
+        with running(self.file):
+            self.function = loader(self.checkpoint)
+        if not callable(self.function):
+            kind = type(self.function).__name__
+            raise ExportproofError(
+                f"{self.file.name}:{self.name} must return a function, and not {kind}."
+            )
 
     def bind(self, inputs: Arrays) -> Callable[[], dict[str, Array]]:
         if _takes_keywords(self.function, inputs):
@@ -44,16 +57,7 @@ class PythonSession(Session):
 
 
 def load(port: Port, options: BackendOptions) -> Session:
-    path, _, name = port.path.rpartition(":")
-    file = Path(path)
-    loader = load_attribute(file, name)
-    with running(file):
-        function = loader(Path(port.checkpoint) if port.checkpoint else None)
-    if not callable(function):
-        raise ExportproofError(
-            f"{file.name}:{name} must return a function, and not {type(function).__name__}."
-        )
-    return PythonSession(function, file)
+    return PythonSession(port)
 
 
 def _takes_keywords(function: Callable[..., object], inputs: Arrays) -> bool:

@@ -13,6 +13,7 @@ from exportproof.config.paths import Project, hub_repo
 from exportproof.config.problems import ConfigError, choose
 from exportproof.config.schema import DEFAULT_ARTIFACTS, ArtifactConfig, ModelConfig
 from exportproof.exporting.specs import ExportSpec
+from exportproof.fixtures.specs import StreamSpec
 from exportproof.parts import CHECKPOINT, HANDWRITTEN
 from exportproof.records.artifacts import ExportOptions, Selector
 from exportproof.registry import FORMATS, RUNTIMES, format_of
@@ -34,6 +35,7 @@ class ResolvedArtifact:
     required: bool = True
     stored: Path | None = None  # its reference, where the model has no source:
     sibling: str | None = None  # a ready-made .npz, or another artifact
+    stream: StreamSpec | None = None  # how it takes a case window by window
 
     @classmethod
     def of_source(cls, model: ModelConfig) -> "ResolvedArtifact":

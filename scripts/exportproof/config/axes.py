@@ -38,7 +38,7 @@ class Axes:
     def _scoped(self, written: Mapping[str, int], artifact: str) -> dict[str, int]:
         sizes = {k: size for k, size in written.items() if k.partition("/")[0] not in self.graphs}
         sizes |= {key: size for key, size in written.items() if "/" not in key}
-        for scope in (f"{self.graphs[artifact]}/", f"{artifact}/"):
+        for scope in (f"{self.graphs.get(artifact)}/", f"{artifact}/"):
             sizes |= {k.removeprefix(scope): v for k, v in written.items() if k.startswith(scope)}
         return sizes
 

@@ -7,6 +7,7 @@ from exportproof.cases.reading import read_cases
 from exportproof.config.artifacts import ResolvedArtifact, holds_only_weights, resolve_artifacts
 from exportproof.config.axes import Axes, graphs_of, resolve_sizes
 from exportproof.config.backends import Backend
+from exportproof.config.chains import with_chains
 from exportproof.config.folders import read_meta
 from exportproof.config.paths import Project, hub_repo, is_code, is_commit, is_hub_id
 from exportproof.config.pipelines import resolve_pipelines
@@ -73,6 +74,9 @@ def resolve_model(
         )
         for n, w in config.workloads.items()
     }
+    axes = Axes(meta, resolve_sizes(f"{key}.axes", config.axes, meta, graphs), graphs)
+    pipelines = resolve_pipelines(name, config, artifacts, meta)
+    artifacts, pipelines = with_chains(key, config, artifacts, pipelines, axes)
     return Model(
         name=name,
         checkpoint=checkpoint,
@@ -81,9 +85,9 @@ def resolve_model(
         length=config.length,
         artifacts=artifacts,
         outputs={out: OutputRule(**rule.model_dump()) for out, rule in config.outputs.items()},
-        axes=Axes(meta, resolve_sizes(f"{key}.axes", config.axes, meta, graphs), graphs),
+        axes=axes,
         workloads=workloads,
-        pipelines=resolve_pipelines(name, config, artifacts, meta),
+        pipelines=pipelines,
         probes=resolve_probes(f"{key}.probes", config.probes),
     )
 

@@ -75,6 +75,8 @@ def _problem(place: tuple[Any, ...], details: list[Any]) -> str:
     kinds = {detail["type"]: detail for detail in details}
     if "extra_forbidden" in kinds:
         return f"is not a setting. {did_you_mean(str(place[-1]), _keys_at(place[:-1]))}"
+    if "missing" in kinds and len(place) > 1:
+        return "is missing."
     if "missing" in kinds:
         return "is missing. The least that a config holds is `models: {NAME: {source: …}}`."
     if "too_short" in kinds or "string_too_short" in kinds:

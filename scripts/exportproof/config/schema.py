@@ -132,11 +132,19 @@ class WorkloadConfig(Section):
     axes: Sizes = {}
 
 
+class ChainConfig(Section):
+    cut: Annotated[Sizes, Field(min_length=1)]
+    feed: dict[Text, Text] = {}
+    state: dict[Text, Text] = {}
+    windows: Annotated[Count, Field(ge=2, le=10_000)] = 8
+
+
 class PipelineConfig(Section):
     graphs: Calls = {}
     once: Calls = {}
     window: Positive | Text | None = None
     steps: Count | None = None
+    chain: ChainConfig | None = None
     workload: Text | None = None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from exportproof import parts
 from exportproof.arrays import load_arrays
+from exportproof.diagnose.episodes import in_words, replayed
 from exportproof.diagnose.symptom import Symptom, examine
 from exportproof.diagnose.trace import Trace, Values
 from exportproof.errors import describe
@@ -58,6 +59,8 @@ class FailingRow:
             agrees = seen.is_plainly_exact if is_fp32 else symptom and symptom.is_fp32_rounding
             if symptom is None or agrees or self._fails_without_outputs():
                 return self._agreement(symptom)
+        if fixture.episode:
+            return self._of_episode(symptom, fixture.episode.step, scratch)
         if reason := self._why_not_traced(symptom):
             return Diagnosis(f"{symptom}. {reason}", sample=symptom.sample.name)
         try:
@@ -69,6 +72,25 @@ class FailingRow:
             return Diagnosis(text, sample=symptom.sample.name)
         is_unsure = found.fidelity == "exact" and seen.is_partial
         return dataclasses.replace(found, fidelity=None) if is_unsure else found
+
+    def _of_episode(self, symptom: Symptom, word: str, scratch: Path) -> Diagnosis:
+        found, text = Diagnosis(""), in_words(symptom, word)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            artifact, place = self.folders.artifact, Path(folder)
+            calls = artifact and replayed(
+                self.row, self.source, symptom, artifact, place, self.timeout
+            )
+            if calls:
+                single = FailingRow(self.row.backend, {}, calls, self.source, self.timeout)
+                found = single.diagnosis(place)
+        if found.sample:
+            text += f" {found.explanation}"
+        elif calls:
+            text += " Given the source's own state, that call and the one before it are right."
+        # A call or two say nothing of the fidelity of all the rest.
+        return dataclasses.replace(
+            found, explanation=text, sample=symptom.sample.name, fidelity=None
+        )
 
     def _fails_without_outputs(self) -> bool:
         inspection = self.row.artifact.inspection if self.row.artifact else None

@@ -115,6 +115,8 @@ def examine(judge: Judge, run: Run, folders: RowFolders) -> Examination:
 
 
 def _rank(found: Symptom, judge: Judge, is_short: bool) -> tuple[float, ...]:
+    if step := found.result.first_wrong_step:  # an earlier one may be the cause of the others
+        return 4, found.sample.kind == "case", -step
     if found.beyond_default_gates or judge.gates.precision != "fp32":
         return 2 + found.beyond_default_gates, is_short, found.error
     roundings = found.result.roundings or 0

@@ -74,7 +74,7 @@ def with_inferred_task(step: Step, inputs: Mapping[str, Provenance]) -> Step:
 def code_of(step: Step) -> tuple[str, ...]:
     """The modules and packages of ours that a key covers, with all that they import."""
     own = (f"steps.{step.kind}", *step.traits.workers, *step.code)
-    return ("run_module", "engine.__main__", *sorted(set(own)))
+    return ("run_module", "engine.__main__", "drivers", *sorted(set(own)))
 
 
 def input_parts(step: Step, inputs: Mapping[str, Provenance]) -> dict[str, str]:

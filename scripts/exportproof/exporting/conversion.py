@@ -1,45 +1,88 @@
-"""An export of our own: from the source and its first case to a file."""
+"""An export of our own: from the source and its first case to a file for each graph."""
 
+import functools
+from collections.abc import Mapping
 from pathlib import Path
 
 from exportproof import parts, registry
+from exportproof.arrays import Arrays
+from exportproof.drivers.protocol import calls_made
 from exportproof.errors import ExportproofError, describe
 from exportproof.exporting.specs import Conversion, ExportSpec
 from exportproof.fixtures.axes import dynamic_signature, static_signature
 from exportproof.fixtures.building import cases_of
 from exportproof.formats.protocol import Exportable
+from exportproof.parts import MAIN
 from exportproof.records.artifacts import Artifact
+from exportproof.sources.calling import named_outputs, to_arrays, to_tensors
 from exportproof.tasks.source import Source
 
 
 def convert(spec: ExportSpec, source: Source, folder: Path) -> Artifact:
     assert spec.conversion is not None
+    models = exportables(source, spec.conversion)
+    if list(models) == [MAIN]:
+        return _exported(models[MAIN], spec, source, folder)
+    graphs = {name: _exported(model, spec, source, folder / name) for name, model in models.items()}
+    return Artifact(spec.format, spec.precision, None, graphs=graphs)
+
+
+def exportables(source: Source, conversion: Conversion) -> dict[str, Exportable]:
+    """Each of the task's graphs, with the first inputs that the driver gives it as its example."""
+    task = source.task
+    case = cases_of(conversion.inputs, task)[0]
+    inputs = task.example(case, conversion.inputs.length or task.default_length)
+    inputs = _first_window(inputs, conversion.cuts)
+    modules = task.graphs(source.module)
+    outputs: dict[str, tuple[str, ...]] = {}
+
+    def call(graph: str, arrays: Arrays) -> Arrays:
+        if task.driver.step:
+            results = to_arrays(named_outputs(modules[graph](**to_tensors(arrays))))
+        else:  # the one graph owes what the task compares
+            results = source.run(arrays)
+        outputs.setdefault(graph, tuple(results))
+        return results
+
+    try:
+        examples = dict(reversed(calls_made(task.driver, call, inputs)))
+    except Exception as error:
+        raise ExportproofError(
+            f"The source breaks on case {case.name}: {describe(error)}"
+        ) from error
+    models = {}
+    for name, module in modules.items():
+        example = examples[name]
+        signature, widened = static_signature(example), example
+        if conversion.dynamic:
+            run = functools.partial(call, name)
+            signature, widened = dynamic_signature(task, example, run, conversion.inputs.rules)
+        models[name] = Exportable(module, widened, signature, outputs[name], example)
+    return models
+
+
+def _first_window(inputs: Arrays, cuts: Mapping[str, tuple[int, int]]) -> Arrays:
+    """What one call gets of a stream. With no cuts, that is all."""
+    for name, (axis, size) in cuts.items():
+        if name not in inputs or inputs[name].ndim <= axis or inputs[name].shape[axis] < size:
+            shapes = ", ".join(f"{n} {list(array.shape)}" for n, array in inputs.items())
+            raise ExportproofError(
+                f"`chain.cut` takes {size} of {name}.{axis}, but the first case has {shapes}."
+            )
+    windows = {name: inputs[name].take(range(size), axis) for name, (axis, size) in cuts.items()}
+    return {**inputs, **windows}
+
+
+def _exported(model: Exportable, spec: ExportSpec, source: Source, folder: Path) -> Artifact:
+    assert spec.conversion is not None
     conversion, format = spec.conversion, registry.FORMATS[spec.format]
-    model = exportable(source, conversion)
+    folder.mkdir(exist_ok=True)
     try:
         if conversion.search:
             repairer = parts.module(format.repair)
             path, repair = repairer.export_repaired(model, source, conversion, folder)
         else:
-            exporter = format.part("export")
-            path, repair = exporter.export(model, conversion.options, folder), None
+            path, repair = format.part("export").export(model, conversion.options, folder), None
     except Exception as error:
         raise ExportproofError(f"The export to {spec.format} failed: {describe(error)}") from error
     return Artifact(spec.format, spec.precision, path.name, repair=repair)
-
-
-def exportable(source: Source, conversion: Conversion) -> Exportable:
-    task = source.task
-    case = cases_of(conversion.inputs, task)[0]
-    example = task.example(case, conversion.inputs.length or task.default_length)
-    module = source.module
-    try:
-        outputs = tuple(source.run(example))
-    except Exception as error:
-        raise ExportproofError(
-            f"The source breaks on case {case.name}: {describe(error)}"
-        ) from error
-    signature, widened = static_signature(example), example
-    if conversion.dynamic:
-        signature, widened = dynamic_signature(task, example, source.run, conversion.inputs.rules)
-    return Exportable(task.exportable(module), widened, signature, outputs, example)

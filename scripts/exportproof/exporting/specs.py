@@ -35,6 +35,7 @@ class Conversion(Struct, frozen=True):
     options: ExportOptions
     dynamic: bool
     search: RepairGoal | None = None
+    cuts: dict[str, tuple[int, int]] = {}  # of a stream, whose example is its first window
 
 
 class ExportSpec(Struct, frozen=True, tag="export"):
@@ -50,10 +51,11 @@ class ExportSpec(Struct, frozen=True, tag="export"):
     tokenizer: tuple[Path, ...] = ()  # the files of its own tokenizer
     hub_tokenizer: bool = False
     is_source: bool = False  # the checkpoint was unpacked from this very file
+    graphs: dict[str, "ExportSpec"] = {}  # of a chain of ready-made files
 
     @property
     def file_name(self) -> str | None:
-        """What the artifact is called in its folder. A hand-written port has no file there."""
+        """Its name in its folder. A hand-written port or a chain has no one file."""
         if ready := self.file or self.hub_file:
             return f"model{PurePosixPath(ready).suffix.lower()}"
-        return None if self.python else f"model{FORMATS[self.format].suffixes[0]}"
+        return None if self.python or self.graphs else f"model{FORMATS[self.format].suffixes[0]}"

@@ -6,9 +6,10 @@ import traceback
 from pathlib import Path
 
 from exportproof.errors import describe
-from exportproof.exporting.conversion import exportable
+from exportproof.exporting.conversion import exportables
 from exportproof.exporting.specs import ExportSpec
 from exportproof.formats.protocol import Exportable
+from exportproof.parts import MAIN
 from exportproof.records.artifacts import Artifact, ExportOptions, Inspection
 from exportproof.registry import FORMATS
 from exportproof.tasks.source import Source
@@ -24,7 +25,7 @@ def convert(spec: ExportSpec, source: Source, folder: Path, ready: Path | None) 
     path = ready or code.write(module, spec.precision, checkpoint, folder)
     held = code.examine(path, spec.precision, module, checkpoint, folder)
     code.load_file_into(module, path)
-    graph, inspection = _graph(exportable(source, spec.conversion), format.graph, folder)
+    graph, inspection = _graph(exportables(source, spec.conversion)[MAIN], format.graph, folder)
     is_quantised = held.precision not in ("fp32", "fp16")
     return Artifact(
         spec.format,

@@ -31,6 +31,9 @@ class Expected:
     argmax: bool = False
     rounding: float | None = None  # the error that rounding is expected to give
     draws: tuple[Array, ...] = ()  # further ones, where it is random
+    steps: tuple[int, int] | None = (
+        None  # of an episode: the axis that they lie along, and how many
+    )
 
     def valid_in(self, shape: tuple[int, ...]) -> Array:
         valid = np.ones((), bool) if self.valid is None else self.valid

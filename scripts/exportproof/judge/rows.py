@@ -132,6 +132,7 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
         return parity
     finding = fidelity.from_outputs(deciding)
     has_graph = bool(artifact and artifact.inspection and fixture.reference == "source")
+    has_graph &= fixture.episode is None
     in_doubt = has_graph if finding.fidelity is None else finding.fidelity == "approximate"
     return fidelity.with_finding(dataclasses.replace(parity, in_doubt=in_doubt), finding)
 
@@ -162,7 +163,12 @@ def _decider(results: Iterable[SampleResult]) -> Decider | None:
         missed = (o for o in result.outputs if o.breach or not (o.compared or o.max_abs_error == 0))
         output = next(missed, None) or OutputResult("")
         return Decider(
-            result.kind, result.name, output.name or None, output.max_abs_error, output.breach
+            result.kind,
+            result.name,
+            output.name or None,
+            output.max_abs_error,
+            output.breach,
+            output.first_wrong_step,
         )
     return None
 

@@ -1,4 +1,4 @@
-"""One call of a port, against the fixture: every output, and then the task's own check."""
+"""One sample of a port, against the fixture: every output, and then the task's own check."""
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ from exportproof.judge.metrics import as_real
 from exportproof.judge.outputs import Expected, Judged, judge_output
 from exportproof.judge.readings import as_the_source, layout_problems
 from exportproof.judge.spread import judge_random
+from exportproof.judge.steps import joined, judge_steps
 from exportproof.judge.ties import nearest_reference
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
 from exportproof.records.verdicts import Gates, OutputResult, SampleResult
@@ -96,6 +97,8 @@ class Judge:
         )
 
     def output(self, expected: Expected, port: Array) -> Judged:
+        if self.fixture.episode and not expected.draws:
+            return judge_steps(expected, port, self.gates, self.fixture.episode.step)
         return (judge_random if expected.draws else judge_output)(expected, port, self.gates)
 
     def matched(
@@ -111,6 +114,8 @@ class Judge:
         owed, port = self.task.shared(reference, port)
         expected = {n: e for n, e in expected.items() if n in owed} or expected
         port = as_the_source(self.fixture.reading, owed, paired(owed, port), self.gates.precision)
+        for name in expected.keys() & port.keys() if self.fixture.episode else ():
+            expected[name], port[name] = joined(expected[name], port[name])
         if sample.random:
             for name in expected.keys() & sample.random:
                 draws = tuple(other[name] for other in others if name in other)

@@ -122,8 +122,11 @@ class ModelSteps:
             gates, axes = gates_for(artifact.precision, "float32", artifact.gates), self.model.axes
             workloads = axes.workloads_of(artifact.name, self.model.workloads)
             goal = RepairGoal(gates, self.model.outputs, workloads, axes.of(artifact.name))
+        cuts = artifact.stream.cuts if artifact.stream else {}
         inputs = self._inputs(artifact, first_only=not artifact.search)
-        conversion = Conversion(self.model.spec, inputs, artifact.options, artifact.dynamic, goal)
+        conversion = Conversion(
+            self.model.spec, inputs, artifact.options, artifact.dynamic, goal, cuts
+        )
         step = replace(
             step,
             spec=replace(spec, conversion=conversion),
@@ -139,8 +142,11 @@ class ModelSteps:
         # Seeded inputs are drawn in the declared types. Others are cast when they are fed.
         may_be_seeded = model.cases is None and (model.spec.builder or model.spec.task == ANY_TASK)
         facet = "signature" if may_be_seeded or not model.checkpoint else "shapes"
-        if artifact.export:  # a file of weights counts whole, as those can be the reference's
-            inputs["artifact"] = Need(f"export/{self._name(artifact)}", None if entries else facet)
+        if artifact.export:
+            # A file's weights can be the reference's, and a stream is wired by its outputs too.
+            inputs["artifact"] = Need(
+                f"export/{self._name(artifact)}", None if entries or artifact.stream else facet
+            )
         elif model.cases is None and model.spec.builder and model.spec.task == ANY_TASK:
             inputs["artifact"] = Need(f"export/{self._name(model.artifacts[1])}", facet)
         if artifact.sibling:
@@ -156,6 +162,7 @@ class ModelSteps:
             stored=artifact.stored,
             probes=any(not r.is_source for r in self.planned.rows if r.artifact == artifact.name),
             declared=declared if artifact.format == HANDWRITTEN else None,
+            stream=artifact.stream,
         )
         step = Step(
             self._name(artifact),
@@ -194,7 +201,7 @@ class ModelSteps:
         formats, tracer = _formats(artifact), backend.runtime.tracer
         # A tracer runs parts of the graph again, on the runtime that any host has.
         others = (name for f in formats if f.runtime for name in RUNTIMES[f.runtime].packages)
-        code = (tracer,) if tracer else ()
+        code = ("workers.qualify", tracer) if tracer else ()
         step = Step(row, spec, inputs, (*SOURCE_PACKAGES, *others), code, anchors=self.anchors)
         return self.with_task(step.using(backend.runtime, *formats))
 

@@ -95,3 +95,5 @@ class Artifact:
     # quantised file, and of one that the source itself was unpacked from.
     baseline: Literal["source", "dequantised", "itself"] = "source"
     notes: tuple[str, ...] = ()
+    # Of one that is several files, and so has no `file`: each, in a folder of that name.
+    graphs: dict[str, "Artifact"] = field(default_factory=dict)

@@ -33,7 +33,7 @@ class OutputRule:
 
 @dataclass(frozen=True)
 class Sample:
-    """One call: `inputs/<file>`, and the reference's outputs in `reference/<file>`."""
+    """One input: `inputs/<file>`, and the reference's outputs in `reference/<file>`."""
 
     name: str
     kind: SampleKind
@@ -71,6 +71,15 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class Episode:
+    """How a port takes a sample in many calls. Its outputs are then stacked over the steps."""
+
+    driver: str  # a module of `drivers/`
+    step: str  # the word for one, such as "window"
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Fixture:
     """`fixture.json`. Artifacts whose inputs have the same names and shapes share one."""
 
@@ -93,6 +102,7 @@ class Fixture:
     output_problems: dict[str, str] = field(default_factory=dict)
     output_warnings: dict[str, str] = field(default_factory=dict)
     reading: Reading = field(default_factory=Reading)
+    episode: Episode | None = None  # None: each sample is one call
 
     def sample(self, name: str) -> Sample:
         return next(sample for sample in self.samples if sample.name == name)

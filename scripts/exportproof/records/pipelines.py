@@ -19,6 +19,7 @@ class Variant:
 
     name: str  # "fp32", "quant"; for a pipeline that names no graphs, an artifact
     stages: tuple[Stage, ...]
+    chained: str | None = None  # the artifact that runs them as a stream, where there is one
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class StageTiming:
 
 @dataclass(frozen=True)
 class RollUp:
-    """One variant of a pipeline on one backend and host. Its figures are sums of p50s."""
+    """One variant of a pipeline on one backend and host. Its figures are measured, or else sums."""
 
     model: str
     pipeline: str
@@ -54,9 +55,7 @@ class RollUp:
     backend: str
     host: str
     stages: tuple[StageTiming, ...]
-    label: (
-        str  # what `total_ms` is, for people: "compute per 0.4 s window", "estimate for 20 steps"
-    )
+    label: str  # what `total_ms` is, for people, such as "estimate for 20 steps"
     estimate: bool  # True for sampler steps: no sampler was run
     window_seconds: float | None = None
     steps: int | None = None
@@ -66,3 +65,4 @@ class RollUp:
     once_ms: float | None = None  # None too where nothing runs once
     real_time_factor: float | None = None  # total_ms over the window; under 1 keeps up
     speedup: Speedup | None = None  # over the first variant, on this backend
+    measured: bool = False  # its graphs ran chained, window after window

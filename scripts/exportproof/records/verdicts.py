@@ -57,6 +57,7 @@ class OutputResult:
     relative_error: float | None = None  # the largest error over the largest value
     roundings: float | None = None  # the largest error, in multiples of what rounding gives
     random: bool = False  # it was held to the source's spread, and has none of the figures above
+    first_wrong_step: int | None = None  # of an episode, such as a stream's window, from 1
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Decider:
     output: str | None = None
     max_abs_error: float | None = None
     breach: Breach | None = None
+    step: int | None = None  # of an episode: the first that is wrong, from 1
 
 
 @dataclass(frozen=True)

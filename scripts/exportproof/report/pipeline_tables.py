@@ -5,6 +5,8 @@ from exportproof.report import wording
 from exportproof.report.markup import Column, Line, Table
 from exportproof.report.wording import number
 
+MEASURED = "A measured total is the time of a whole stream, run chained, over its windows."
+SUMMED = "sums of each graph's measured p50: the pipeline itself was not run."
 NAMING = (
     Column("pipeline", "Pipeline"),
     Column("variant", "Variant"),
@@ -26,6 +28,7 @@ def pipelines(summary: Summary) -> Table:
         Column("real_time_factor", "RTF", number),
         Column("", "Against the first", wording.speedup),
         Column("speedup"),
+        Column("measured"),
     ]
     lines = []
     for up in summary.pipelines:
@@ -39,9 +42,12 @@ def pipelines(summary: Summary) -> Table:
             up.unavailable,
         ]
         values += [up.total_ms, up.ci95, *(up.ci95 or (None, None)), up.once_ms]
-        values += [up.real_time_factor, up.speedup, up.speedup and up.speedup.ratio]
+        values += [up.real_time_factor, up.speedup, up.speedup and up.speedup.ratio, up.measured]
         lines.append(Line(up.model, up.host, values))
-    caption = ["Totals are sums of each graph's measured p50: the pipeline itself was not run."]
+    kinds = {up.measured for up in summary.pipelines}
+    caption = [MEASURED] if True in kinds else []
+    if kinds != {True}:
+        caption.append(f"{'Other totals' if caption else 'Totals'} are {SUMMED}")
     if any(up.estimate for up in summary.pipelines):
         caption.append("A time for sampler steps is an estimate.")
     caption += dict.fromkeys(

@@ -76,7 +76,7 @@ def _add_end_to_end(rows: dict[str, TimedRow], spec: BenchmarkSpec, job: Job) ->
     if type(source.task).end_to_end is Task.end_to_end:
         return
     request = {"source": source.dumps(), "cases": spec.cases.path if spec.cases else None}
-    for row in rows.values():
+    for row in (row for row in rows.values() if not row.launcher.fixture.episode):
         if row.launcher.backend.interpreter:
             row.warnings.append("It was not timed end to end: its environment lacks the task.")
             continue

@@ -1,12 +1,13 @@
 """Make an artifact, or bring in a ready-made one, and inspect the file."""
 
 import dataclasses
+from pathlib import Path
 
 import msgspec
 
 from exportproof import registry
-from exportproof.cache.digests import digest_of, files_under, hash_file
-from exportproof.errors import ExportproofError
+from exportproof.cache.digests import digest_of, hash_file
+from exportproof.exporting.describing import described
 from exportproof.exporting.ready_made import copy, copy_file, fetch
 from exportproof.exporting.specs import ExportSpec
 from exportproof.records import files
@@ -19,7 +20,7 @@ def run(spec: ExportSpec, job: Job) -> None:
         digest = hash_file(spec.python.file)
         artifact = Artifact(spec.format, spec.precision, None, foreign=True, sha256=digest)
     else:
-        artifact = _described(_made(spec, job), job)
+        artifact = described(_made(spec, job.out, job), job.out, job.digest)
     if spec.conversion and spec.conversion.dynamic:
         artifact = _as_dynamic(artifact)
     for file in spec.tokenizer:
@@ -34,10 +35,13 @@ def run(spec: ExportSpec, job: Job) -> None:
     job.facets["shapes"] = digest_of(msgspec.to_builtins((shapes, classifier)))
 
 
-def _made(spec: ExportSpec, job: Job) -> Artifact:
-    ready = spec.file and copy(spec, job.out)
+def _made(spec: ExportSpec, folder: Path, job: Job) -> Artifact:
+    if spec.graphs:
+        graphs = {name: _made(graph, folder / name, job) for name, graph in spec.graphs.items()}
+        return Artifact(spec.format, spec.precision, None, foreign=True, graphs=graphs)
+    ready = spec.file and copy(spec, folder)
     if spec.hub:
-        ready = fetch(spec, spec.hub, job.out, job.results)
+        ready = fetch(spec, spec.hub, folder, job.results)
     if spec.conversion is None:
         assert ready is not None
         return Artifact(spec.format, spec.precision, ready.name, foreign=True)
@@ -47,8 +51,8 @@ def _made(spec: ExportSpec, job: Job) -> Artifact:
 
     source = Source(spec.conversion.model, job.folder("checkpoint"))
     if registry.FORMATS[spec.format].graph:
-        return weights_only.convert(spec, source, job.out, ready)
-    return conversion.convert(spec, source, job.out)
+        return weights_only.convert(spec, source, folder, ready)
+    return conversion.convert(spec, source, folder)
 
 
 def _as_dynamic(artifact: Artifact) -> Artifact:
@@ -56,23 +60,4 @@ def _as_dynamic(artifact: Artifact) -> Artifact:
     inputs = tuple(dataclasses.replace(i, dynamic=True) for i in artifact.inspection.inputs)
     return dataclasses.replace(
         artifact, inspection=dataclasses.replace(artifact.inspection, inputs=inputs)
-    )
-
-
-def _described(artifact: Artifact, job: Job) -> Artifact:
-    assert artifact.file is not None
-    path = job.out / artifact.file
-    inspector = registry.FORMATS[artifact.format].part("inspection")
-    inspection = artifact.inspection or inspector.inspect(path)
-    if broken := [f.message for f in inspection.findings if f.severity == "error"]:
-        raise ExportproofError(" ".join(broken))
-    parts = [path / name for name in files_under(path)] if path.is_dir() else [path]
-    parts += [job.out / name for name in inspector.companions(path)]
-    digests = {part.relative_to(job.out).as_posix(): job.digest(part) for part in parts}
-    return dataclasses.replace(
-        artifact,
-        inspection=inspection,
-        notes=(*artifact.notes, *inspection.notes),
-        sha256=digests[artifact.file] if list(digests) == [artifact.file] else digest_of(digests),
-        size_bytes=sum(part.stat().st_size for part in parts),
     )

@@ -5,6 +5,7 @@ from exportproof.fixtures.baselines import rebase
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import ArtifactReference, Reference, SourceReference
 from exportproof.fixtures.specs import FixtureSpec
+from exportproof.fixtures.streams import build_stream
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact, Classifier
 from exportproof.steps.job import Job
@@ -13,10 +14,13 @@ from exportproof.tasks.source import Source
 
 def run(spec: FixtureSpec, job: Job) -> None:
     source = Source(spec.model, job.optional("checkpoint"))
-    signature, artifact = None, None
+    signature, artifact, episode = None, None, None
     if folder := job.optional("artifact"):
         artifact = files.read(folder / "artifact.json", Artifact)
-        signature = artifact.inspection.inputs if artifact.inspection else None
+        if spec.stream:
+            return build_stream(spec, source, artifact, job.optional("reference"), job.out)
+        episode = source.task.driver.record()  # its driver feeds each graph, and so fits none
+        signature = artifact.inspection.inputs if artifact.inspection and not episode else None
         if artifact.file and artifact.baseline != "source":
             source.weights = folder / artifact.file
     reference: Reference | None = None
@@ -25,7 +29,7 @@ def run(spec: FixtureSpec, job: Job) -> None:
     elif sibling := job.optional("reference"):
         reference = ArtifactReference(sibling, source.task)
     signature = signature and adapted(signature, spec, source.task, reference)
-    build_fixture(spec, source, signature, reference, job.out)
+    build_fixture(spec, source, signature, reference, job.out, episode)
     if signature and artifact:
         sibling = job.optional("reference")
         other = files.read(sibling / "artifact.json", Artifact) if sibling else None

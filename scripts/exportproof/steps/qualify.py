@@ -1,38 +1,25 @@
 """Run one artifact on one backend, and store its raw outputs."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from exportproof.cache import watch
-from exportproof.cache.sightings import Seen
 from exportproof.errors import ExportproofError, UnavailableError, describe
 from exportproof.hosts.facts import describe_host
 from exportproof.plan.specs import QualifySpec
 from exportproof.records import files
 from exportproof.records.fixtures import Fixture, Sample
-from exportproof.records.runs import Call, Placement, Run
+from exportproof.records.runs import Run
 from exportproof.steps.job import Job
 from exportproof.workers.launcher import Launcher
-
-
-@dataclass(frozen=True)
-class _Answer:
-    calls: tuple[Call, ...]
-    placement: Placement
-    seen: Seen
 
 
 def run(spec: QualifySpec, job: Job) -> None:
     artifact = job.optional("artifact")
     row = Launcher(spec.backend, job.folder("fixture"), artifact, job.optional("checkpoint"))
-    calls = [
-        {"sample": s.name, "kind": s.kind, "purpose": purpose, "inputs": row.inputs / s.file}
-        for s, purpose in _schedule(row.fixture, row.runtime.has_optimiser)
-    ]
-    (job.out / "outputs").mkdir()
-    request = {"calls": calls, "outputs": job.out / "outputs"}
     try:
-        answer = row.call("workers.qualify", request, _Answer, job.timeout)
+        answer = row.run_samples(
+            _schedule(row.fixture, row.runtime.has_optimiser), job.out, job.timeout
+        )
     except UnavailableError as reason:
         record = Run(unavailable=str(reason))
     else:

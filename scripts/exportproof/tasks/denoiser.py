@@ -11,6 +11,7 @@ from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError, describe
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import signal_rms
+from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis, Input, Signature
@@ -114,10 +115,10 @@ class Denoiser(Tensors):
         }
         return {OUTPUT: module(**arguments, added_cond_kwargs=added, return_dict=False)[0]}
 
-    def exportable(self, module: "nn.Module") -> "nn.Module":
+    def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
         from exportproof.sources.rewiring import Rewired
 
-        return Rewired(module, self.reference)
+        return {MAIN: Rewired(module, self.reference)}
 
     def compare(self, pair: Pair) -> Answer:
         name = OUTPUT if OUTPUT in pair.reference else next(iter(pair.reference))

@@ -12,6 +12,7 @@ from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import cosine
+from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.sources.inference import modules_of
@@ -119,10 +120,10 @@ class Embedding(TextTask):
         head = module.get_submodule("sentence_head")
         return {TOKENS: tokens, POOLED: head(tokens, inputs["attention_mask"])}
 
-    def exportable(self, module: "nn.Module") -> "nn.Module":
+    def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
         from exportproof.sources.rewiring import Rewired
 
-        return Rewired(module, self.reference)
+        return {MAIN: Rewired(module, self.reference)}
 
     def notes(self) -> dict[str, Any]:
         return {"pooling": self.layout.modes, "skipped": self.skipped}

@@ -36,7 +36,7 @@ def _clamp(op: Op, /, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
 
 
 class PortableOps(TorchFunctionMode):
-    """For `Task.exportable` alone. The reference never runs under it, so its effect is checked."""
+    """For `Task.graphs` alone. The reference never runs under it, so its effect is checked."""
 
     replacements: ClassVar[Mapping[Op, Op]] = {
         Tensor.masked_fill: _masked_fill,

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
+from exportproof.drivers.protocol import Driver, single_call
 from exportproof.errors import ExportproofError
 from exportproof.judge.answers import AnswerCheck
+from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.signature import Axis, Input, Signature
 from exportproof.tasks.seeded import Sizes, seeded_inputs
@@ -72,6 +74,7 @@ class Task(AnswerCheck):
 
     # The hooks below serve the built-in tasks. They are not public.
 
+    driver: Driver = single_call  # how a port takes one sample
     encodes_one_row: ClassVar[bool] = True  # so a case is repeated to fill a static batch
 
     def example(self, case: Case, length: int | None) -> Arrays:
@@ -100,9 +103,9 @@ class Task(AnswerCheck):
         """The unpatched source's result."""
         return module(**inputs)
 
-    def exportable(self, module: "nn.Module") -> "nn.Module":
-        """What the exporters trace. It is never the reference."""
-        return module
+    def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
+        """What the exporters trace, by the names that `driver` calls. It is never the reference."""
+        return {MAIN: module}
 
     def has_cases(self) -> bool:
         """If not, and the config names none, each artifact gets inputs from `seeded`."""

@@ -1,4 +1,4 @@
-"""Add up the timed graphs of a pipeline: a window of a stream, or a sampler's steps."""
+"""A pipeline's time for one window, or for a sampler's steps: measured, or else added up."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,7 +40,8 @@ class _Place:
 
     def roll_ups(self) -> Iterator[RollUp]:
         for variant in self.pipeline.variants:
-            rows = [self.rows[s.artifact] for s in variant.stages if s.artifact in self.rows]
+            names = [variant.chained, *(stage.artifact for stage in variant.stages)]
+            rows = [self.rows[name] for name in names if name in self.rows]
             if any(row.execution != "emulated" for row in rows):
                 yield self._roll_up(variant)
 
@@ -59,7 +60,10 @@ class _Place:
             window_seconds=window,
             steps=steps,
         )
-        if reasons := [found for found in map(self._timing, variant.stages) if type(found) is str]:
+        if variant.chained:
+            return self._measured(variant, result)
+        timings = (self._timing(stage.artifact) for stage in variant.stages)
+        if reasons := [found for found in timings if isinstance(found, str)]:
             return dataclasses.replace(result, unavailable=" ".join(dict.fromkeys(reasons)))
         total = weighted_sum(self._terms(variant))
         once = [stage.calls * self._latency(stage).p50 for stage in variant.stages if stage.once]
@@ -72,9 +76,37 @@ class _Place:
             speedup=self._speedup(variant),
         )
 
+    def _measured(self, variant: Variant, result: RollUp) -> RollUp:
+        """From the time of the whole stream, over its number of windows."""
+        window, base = self.pipeline.window_seconds or 0, self.pipeline.variants[0].chained or ""
+        own = (s for s in result.stages if s.artifact != variant.chained)
+        result = dataclasses.replace(
+            result, stages=tuple(own), label=f"measured per {window:g} s window", measured=True
+        )
+        timing, first = self._timing(variant.chained or ""), self._timing(base)
+        if isinstance(timing, str):
+            return dataclasses.replace(result, unavailable=timing)
+        latency, factor = timing.latency_ms, timing.real_time_factor or 0
+        share = factor * window * 1000 / latency.p50
+        once = [stage.p50_ms for stage in result.stages if stage.once]
+        ratio = None
+        if base != variant.chained and self._same_input(base, variant.chained or ""):
+            assert isinstance(first, Timing)
+            ratio = speedup(first.latency_ms, latency)
+        return dataclasses.replace(
+            result,
+            total_ms=latency.p50 * share,
+            ci95=(latency.ci95[0] * share, latency.ci95[1] * share),
+            once_ms=sum(filter(None, once)) if once and all(once) else None,
+            real_time_factor=factor,
+            speedup=ratio,
+        )
+
     def _stage(self, stage: Stage, base: Stage) -> StageTiming:
-        row, timing = self.rows.get(stage.artifact), self._timing(stage)
-        compared = stage.artifact != base.artifact and self._same_input(stage, base)
+        row, timing = self.rows.get(stage.artifact), self._timing(stage.artifact)
+        compared = stage.artifact != base.artifact and self._same_input(
+            stage.artifact, base.artifact
+        )
         return StageTiming(
             **dataclasses.asdict(stage),
             p50_ms=timing.latency_ms.p50 if isinstance(timing, Timing) else None,
@@ -85,7 +117,8 @@ class _Place:
 
     def _speedup(self, variant: Variant) -> Speedup | None:
         first = self.pipeline.variants[0]
-        if variant == first or not all(map(self._same_input, variant.stages, first.stages)):
+        pairs = zip(variant.stages, first.stages, strict=True)
+        if variant == first or not all(self._same_input(a.artifact, b.artifact) for a, b in pairs):
             return None
         return speedup(weighted_sum(self._terms(first)), weighted_sum(self._terms(variant)))
 
@@ -98,25 +131,25 @@ class _Place:
             if steps or not stage.once
         ]
 
-    def _same_input(self, stage: Stage, base: Stage) -> bool:
-        one, other = self._timing(stage), self._timing(base)
+    def _same_input(self, artifact: str, base: str) -> bool:
+        one, other = self._timing(artifact), self._timing(base)
         if isinstance(one, str) or isinstance(other, str):
             return False
         return one.input_sha256 == other.input_sha256
 
     def _latency(self, stage: Stage) -> Latency:
-        timing = self._timing(stage)
+        timing = self._timing(stage.artifact)
         assert isinstance(timing, Timing)
         return timing.latency_ms
 
-    def _timing(self, stage: Stage) -> Timing | str:
-        """Or why there is none to add up. The time of a wrong answer is no time."""
-        row, workload = self.rows.get(stage.artifact), self.pipeline.workload
+    def _timing(self, artifact: str) -> Timing | str:
+        """A row's timing, or why it has none. The time of a wrong answer is no time."""
+        row, workload = self.rows.get(artifact), self.pipeline.workload
         if row is None:
-            return f"{stage.artifact} does not run on {self.backend}."
+            return f"{artifact} does not run on {self.backend}."
         if row.verdict not in ("pass", "unchecked"):
-            return f'{stage.artifact} has the verdict "{row.verdict}".'
+            return f'{artifact} has the verdict "{row.verdict}".'
         for timing in row.timings:
             if workload in (None, timing.workload):
                 return timing
-        return f"{stage.artifact} was not timed{f' on {workload}' if workload else ''}."
+        return f"{artifact} was not timed{f' on {workload}' if workload else ''}."

@@ -87,7 +87,8 @@ def time_rows(
             say(f"round {round_ + 1} of {options.rounds}: {turn} processes timed")
             reported = time.monotonic()
     for row in rows.values():
-        if row.entries and not row.error and row.launcher.runtime.has_profiler:
+        can_be_profiled = row.launcher.runtime.has_profiler and not row.launcher.fixture.episode
+        if row.entries and not row.error and can_be_profiled:
             _profile(row, options, timeout)
     cores = psutil.cpu_count() or 1
     return Samples(options, cores, {name: row.samples() for name, row in rows.items()})

@@ -8,9 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from exportproof.arrays import Arrays, load_arrays
+from exportproof.backends.episodes import LoadedPort
 from exportproof.backends.loading import read_inputs
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError
+from exportproof.parts import MAIN
 from exportproof.records.timings import Process
 from exportproof.timing.checking import difference, tolerance_for
 from exportproof.timing.timer import (
@@ -41,6 +43,28 @@ class GraphAlone:
         self.read: Callable[[Any], Arrays] = session.read
 
 
+class WholeEpisode:
+    """All the calls of a sample, with the driver's work between them, from a fresh state."""
+
+    def __init__(self, port: LoadedPort, inputs: Path):
+        self.port, self.inputs, self.once = port, load_arrays(inputs), dict[str, Arrays]()
+
+    def bind(self) -> Call:
+        self.port.reset()
+        return lambda: self.port.driver(self._call, self.inputs)
+
+    def read(self, result: Any) -> Arrays:
+        return result
+
+    def _call(self, graph: str, inputs: Arrays) -> Arrays:
+        """What runs once a stream is timed in the first episode only, and so in no steady one."""
+        if graph not in self.port.driver.once:
+            return self.port.call(graph, inputs)
+        if graph not in self.once:
+            self.once[graph] = self.port.call(graph, inputs)
+        return self.once[graph]
+
+
 def measure(
     row: Assignment,
     inputs: str,
@@ -54,7 +78,7 @@ def measure(
     """None if the task has no end-to-end work that matches these inputs."""
     imports = ImportClock()
     with imports.running():
-        start_ms, (session, subject) = time_call(lambda: _start(row, Path(inputs), end_to_end))
+        start_ms, (port, subject) = time_call(lambda: _start(row, Path(inputs), end_to_end))
     if subject is None:
         return None
 
@@ -71,8 +95,11 @@ def measure(
         warmups, times, result = steady_state(calls, warmup, runs, seconds, first_ms)
         return warmups, times, subject.read(result)
 
-    warmups, times, last = steady(itertools.repeat(call))
-    peak, runtime_peak = peak_memory_bytes(), session.runtime_peak_bytes()
+    fresh = (subject.bind() for _ in itertools.count())
+    warmups, times, last = steady(fresh if row.episode else itertools.repeat(call))
+    peak, sessions = peak_memory_bytes(), port.sessions.values()
+    runtime_peaks = [size for s in sessions if (size := s.runtime_peak_bytes()) is not None]
+    compiling = [s.compile_seconds * 1000 for s in sessions if s.compile_seconds is not None]
 
     stored = load_arrays(Path(outputs))
     tolerance = tolerance_for(row.port.precision, row.options.dtype)
@@ -87,7 +114,7 @@ def measure(
         and problem(subject.read(call()))
     )
     if rebound:
-        warmups, times, last = steady(subject.bind() for _ in itertools.count())
+        warmups, times, last = steady(fresh)
     for which, timed in (("first", first), ("last", last)):
         if found := problem(timed):
             raise ExportproofError(
@@ -101,22 +128,24 @@ def measure(
         warmups=warmups,
         calls_ms=tuple(times),
         peak_memory_bytes=peak,
-        compile_ms=None if session.compile_seconds is None else session.compile_seconds * 1000,
-        runtime_peak_bytes=runtime_peak,
+        compile_ms=sum(compiling) if compiling else None,
+        runtime_peak_bytes=max(runtime_peaks, default=None),
         rebound=rebound,
     )
 
 
 def _start(
     row: Assignment, inputs: Path, end_to_end: dict[str, Any] | None
-) -> tuple[Session, Subject | None]:
+) -> tuple[LoadedPort, Subject | None]:
     """End to end, the task's own imports and its tokenizer are part of starting."""
-    session = row.open()
+    port = row.open()
+    if row.episode:
+        return port, WholeEpisode(port, inputs)
     if end_to_end is None:
-        return session, GraphAlone(session, row, inputs)
+        return port, GraphAlone(port.sessions[MAIN], row, inputs)
     from exportproof.timing.end_to_end import prepare
 
-    return session, prepare(session, row, inputs, **end_to_end)
+    return port, prepare(port.sessions[MAIN], row, inputs, **end_to_end)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from exportproof.backends.episodes import LoadedPort, PortGraph
 from exportproof.backends.loading import Feed, import_backend
-from exportproof.backends.protocol import Session
+from exportproof.drivers.protocol import driver_of
 from exportproof.errors import FULL_DISK_STATUS, UnavailableError, describe, is_full_disk
+from exportproof.parts import MAIN
 from exportproof.processes import expire_after, leave
+from exportproof.records.fixtures import Episode
 from exportproof.records.runs import BackendOptions, Port
 
 
@@ -21,18 +24,29 @@ from exportproof.records.runs import BackendOptions, Port
 class Assignment:
     """The row that a worker is to run."""
 
-    port: Port
+    graphs: dict[str, PortGraph]
     options: BackendOptions
-    feeds: dict[str, Feed]
-    source: str = ""  # from `Source.dumps`, for a runtime that needs it
+    episode: Episode | None
+    source: str  # from `Source.dumps`, for a runtime that needs it
 
-    def open(self, **changes: Any) -> Session:
-        backend, port = import_backend(self.options.runtime), self.port
+    @property
+    def port(self) -> Port:
+        """Of its first graph, which is nearly always its only one."""
+        return next(iter(self.graphs.values())).port
+
+    @property
+    def feeds(self) -> dict[str, Feed]:
+        return next(iter(self.graphs.values())).feeds or {}
+
+    def open(self, **changes: Any) -> LoadedPort:
+        graphs = self.graphs
         if self.source:
+            import_backend(self.options.runtime)  # first, as it says what the host lacks
             from exportproof.tasks.source import Source
 
-            port = dataclasses.replace(port, source=Source.loads(self.source))
-        return backend.load(port, BackendOptions(self.options, **changes))
+            port = dataclasses.replace(self.port, source=Source.loads(self.source))
+            graphs = {MAIN: PortGraph(port, self.feeds)}
+        return LoadedPort(graphs, BackendOptions(self.options, **changes), driver_of(self.episode))
 
 
 def serve(work: Callable[..., object]) -> None:
@@ -41,10 +55,9 @@ def serve(work: Callable[..., object]) -> None:
     asked, reply = map(Path, sys.argv[1:3])
     request = json.loads(asked.read_text())
     expire_after(request["timeout"])
-    feeds = {name: Feed(**feed) for name, feed in request["feeds"].items()}
-    row = Assignment(
-        Port(**request["port"]), BackendOptions(request["options"]), feeds, request["source"]
-    )
+    graphs = {name: _graph(**graph) for name, graph in request["graphs"].items()}
+    episode = request["episode"] and Episode(**request["episode"])
+    row = Assignment(graphs, BackendOptions(request["options"]), episode, request["source"])
     try:
         reply.write_text(json.dumps(_outcome(work, row, request), default=dataclasses.asdict))
     except OSError as error:
@@ -52,6 +65,10 @@ def serve(work: Callable[..., object]) -> None:
             leave(FULL_DISK_STATUS)
         raise
     leave(0)  # tearing a runtime down takes time, and a thread that it left could hang
+
+
+def _graph(port: dict[str, Any], feeds: dict[str, Any] | None) -> PortGraph:
+    return PortGraph(Port(**port), feeds and {name: Feed(**feed) for name, feed in feeds.items()})
 
 
 def _outcome(

@@ -3,26 +3,39 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from exportproof.backends.episodes import PortGraph, graphs_in
 from exportproof.backends.loading import Feed, require_system
+from exportproof.cache.sightings import Seen
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.locations import LAUNCHER
-from exportproof.parts import CHECKPOINT
+from exportproof.parts import CHECKPOINT, MAIN
 from exportproof.processes import ending, wait
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
-from exportproof.records.fixtures import Fixture
-from exportproof.records.runs import Port
+from exportproof.records.fixtures import Fixture, Sample
+from exportproof.records.runs import Call, Placement, Port
 from exportproof.registry import FORMATS, RUNTIMES
 from exportproof.tasks.source import Source
 from exportproof.workers.environment import environment
 from exportproof.workers.specs import BackendSpec
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ran:
+    """What a worker answers when it has run some samples."""
+
+    calls: tuple[Call, ...]
+    placement: Placement
+    seen: Seen
 
 
 class Launcher:
@@ -34,7 +47,7 @@ class Launcher:
         self.backend, self.runtime = backend, RUNTIMES[backend.options.runtime]
         self.fixture = files.read(fixture / "fixture.json", Fixture)
         self.artifact = files.read(artifact / "artifact.json", Artifact) if artifact else None
-        self.inputs = fixture / "inputs"
+        self.inputs, self._folder = fixture / "inputs", artifact
         path = ""
         if backend.python:
             path = f"{backend.python.file}:{backend.python.name}"
@@ -64,6 +77,18 @@ class Launcher:
             for spec in inspection.inputs
         }
 
+    def run_samples(
+        self, schedule: Sequence[tuple[Sample, str]], folder: Path, timeout: float
+    ) -> Ran:
+        """Run each sample for its purpose, and save the outputs in the folder's `outputs/`."""
+        calls = [
+            {"sample": s.name, "kind": s.kind, "purpose": purpose, "inputs": self.inputs / s.file}
+            for s, purpose in schedule
+        ]
+        (folder / "outputs").mkdir(parents=True)
+        request = {"calls": calls, "outputs": folder / "outputs"}
+        return self.call("workers.qualify", request, Ran, timeout)
+
     def call(self, module: str, request: dict[str, Any], answer: type[T], timeout: float) -> T:
         """Run a worker module, which hands its work to `assignment.serve`."""
         require_system(self.backend.options.runtime)
@@ -73,9 +98,9 @@ class Launcher:
         if not python.is_file():
             raise UnavailableError(f"The backend's interpreter, {python}, is not on this host.")
         row = {
-            "port": self.port,
+            "graphs": self._graphs(),
             "options": self.backend.options,
-            "feeds": self.feeds(),
+            "episode": self.fixture.episode,
             "source": self._source,
         }
         with tempfile.TemporaryDirectory(prefix="exportproof-") as folder:
@@ -99,3 +124,10 @@ class Launcher:
             doubts = self.fixture.reading.doubts if "the run broke" in outcome["error"] else ()
             raise ExportproofError(" ".join((outcome["error"], *doubts)))
         return msgspec.convert(outcome["answer"], answer)
+
+    def _graphs(self) -> dict[str, PortGraph]:
+        if self.fixture.episode is None:
+            return {MAIN: PortGraph(self.port, self.feeds())}
+        if self._folder and self.artifact and self.artifact.inspection:
+            return graphs_in(self._folder, self.artifact)
+        return {MAIN: PortGraph(self.port, None)}

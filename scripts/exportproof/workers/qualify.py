@@ -6,9 +6,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from exportproof.arrays import save_arrays
-from exportproof.backends.loading import read_inputs
-from exportproof.backends.protocol import Session
+from exportproof.arrays import load_arrays, save_arrays
+from exportproof.backends.episodes import LoadedPort
 from exportproof.cache import watch
 from exportproof.errors import ExportproofError, UnavailableError, describe, is_full_disk
 from exportproof.parts import HANDWRITTEN
@@ -26,15 +25,15 @@ def qualify(row: Assignment, calls: list[dict[str, str]], outputs: str) -> dict[
     for optimise in (True, False):
         wanted = [call for call in calls if (call["purpose"] != "unoptimised") == optimise]
         if wanted:
-            session = _open(row, optimise)
+            port = _open(row, optimise)
             for call in wanted:
-                done.append(_call(session, row, call, Path(outputs, f"{len(done):04}.npz")))
-            placement = placement or session.placement()
-            del session
+                done.append(_call(port, call, Path(outputs, f"{len(done):04}.npz")))
+            placement = placement or port.placement()
+            del port
     return {"calls": done, "placement": placement, "seen": watch.seen()}
 
 
-def _open(row: Assignment, optimise: bool) -> Session:
+def _open(row: Assignment, optimise: bool) -> LoadedPort:
     try:
         return row.open(optimise=optimise)
     except UnavailableError:
@@ -43,10 +42,10 @@ def _open(row: Assignment, optimise: bool) -> Session:
         raise ExportproofError(f"The artifact cannot be loaded: {describe(error)}") from error
 
 
-def _call(session: Session, row: Assignment, call: dict[str, Any], file: Path) -> Call:
+def _call(port: LoadedPort, call: dict[str, Any], file: Path) -> Call:
     """A case that breaks is an error. A probe that breaks is a finding about the port."""
     try:
-        save_arrays(file, session.run(read_inputs(Path(call["inputs"]), row.feeds)))
+        save_arrays(file, port.run(load_arrays(Path(call["inputs"]))))
     except UnavailableError:
         raise
     except Exception as error:

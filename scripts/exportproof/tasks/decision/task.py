@@ -15,6 +15,7 @@ from exportproof.cases.reading import read_cases
 from exportproof.judge.allowances import settled_argmax
 from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
+from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis, Input, nearest_size
@@ -121,11 +122,11 @@ class Decision(Task):
         logits, act_logits = module(**inputs)
         return {"logits": logits, "act_logits": act_logits}
 
-    def exportable(self, module: "nn.Module") -> "nn.Module":
+    def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
         from exportproof.sources.rewiring import Rewired
         from exportproof.tasks.decision.port import portable_forward
 
-        return Rewired(module, portable_forward)
+        return {MAIN: Rewired(module, portable_forward)}
 
     def compare(self, pair: Pair) -> Answer | None:
         if "questions" not in pair.notes:  # a stored reference has tensors alone

@@ -14,6 +14,7 @@ from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError, MisfitError
 from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
+from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis, Input, nearest_size
@@ -116,10 +117,10 @@ class LabelScoring(Task):
         padded = torch.nn.functional.pad(logits, (0, slots.shape[1] - logits.shape[1]))
         return {"logits": padded.masked_fill(slots == 0, -1e4)}
 
-    def exportable(self, module: "nn.Module") -> "nn.Module":
+    def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
         from exportproof.tasks.label_scoring.port import LabelScoringPort
 
-        return LabelScoringPort(module)
+        return {MAIN: LabelScoringPort(module)}
 
     def compare(self, pair: Pair) -> Answer:
         count = int(np.count_nonzero(pair.inputs["category_positions"][0]))

@@ -1,0 +1,146 @@
+"""A pipeline's `chain`: the artifacts that run as a stream, window after window."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+from exportproof.config.artifacts import ResolvedArtifact, holds_only_weights
+from exportproof.config.axes import Axes, from_meta
+from exportproof.config.probes import AXIS
+from exportproof.config.problems import ConfigError
+from exportproof.config.schema import ChainConfig, ModelConfig
+from exportproof.exporting.specs import ExportSpec
+from exportproof.fixtures.specs import StreamSpec, Wire
+from exportproof.parts import MAIN
+from exportproof.quantities import whole
+from exportproof.records.pipelines import Pipeline, Variant
+
+
+def with_chains(
+    key: str,
+    model: ModelConfig,
+    artifacts: Sequence[ResolvedArtifact],
+    pipelines: Sequence[Pipeline],
+    axes: Axes,
+) -> tuple[list[ResolvedArtifact], tuple[Pipeline, ...]]:
+    """A model's artifacts with those that stream, and its pipelines with the names of those."""
+    by_name = {artifact.name: artifact for artifact in artifacts}
+    streams: list[ResolvedArtifact] = []
+    parts: set[str] = set()
+    resolved = []
+    for pipeline in pipelines:
+        entry = model.pipelines[pipeline.name]
+        if entry.chain:
+            chain = _Chain(f"{key}.pipelines.{pipeline.name}.chain", entry.chain, pipeline, axes)
+            chain.check(model, by_name)
+            variants = [v for v in pipeline.variants if by_name[v.stages[0].artifact].export]
+            made = [(chain.joined if entry.graphs else chain.alone)(v, by_name) for v in variants]
+            streams += made
+            # A source, cases and stored answers are of the whole stream, and fit no graph alone.
+            if not entry.graphs or model.source or model.cases or made[0].stored:
+                parts |= {stage.artifact for variant in variants for stage in variant.stages}
+            pairs = zip(variants, made, strict=True)
+            named = tuple(dataclasses.replace(v, chained=artifact.name) for v, artifact in pairs)
+            pipeline = dataclasses.replace(pipeline, variants=named)
+        resolved.append(pipeline)
+    kept = [artifact for artifact in artifacts if artifact.name not in parts] + streams
+    for artifact in kept:
+        reference = next((other for other in kept if other.name == artifact.sibling), None)
+        if artifact.sibling and not (reference and bool(reference.stream) == bool(artifact.stream)):
+            raise ConfigError(
+                f"{key}.artifacts.{artifact.name}",
+                f'has "{artifact.sibling}" as its reference, which runs only in a chain.',
+            )
+    return kept, tuple(resolved)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chain:
+    key: str
+    written: ChainConfig
+    pipeline: Pipeline
+    axes: Axes
+
+    def check(self, model: ModelConfig, artifacts: Mapping[str, ResolvedArtifact]) -> None:
+        stages = [stage for variant in self.pipeline.variants for stage in variant.stages]
+        used = [artifacts[stage.artifact] for stage in stages]
+        is_several = bool(model.pipelines[self.pipeline.name].graphs)
+        faults = {
+            "needs `window`, and not `steps`": self.pipeline.steps,
+            "calls each graph once a window, so it takes no counts": any(
+                s.calls > 1 for s in stages
+            ),
+            "needs `cases`, each a whole stream, to ask the source about": (
+                model.source and not model.cases
+            ),
+            "times whole cases, so a workload can have no `length` or `axes`": any(
+                workload.length or workload.axes for workload in model.workloads.values()
+            ),
+            "takes no `keep_fp32: auto`, and no file that holds only weights": any(
+                artifact.search or holds_only_weights(artifact.format) for artifact in used
+            ),
+            "of `graphs` takes ready-made files of one format. To stream each artifact on its own, "
+            "leave `graphs` out": is_several
+            and (len({a.format for a in used}) > 1 or not all(map(_is_ready_made, used))),
+        }
+        for problem in (problem for problem, is_so in faults.items() if is_so):
+            raise ConfigError(self.key, f"{problem}.")
+
+    def alone(
+        self, variant: Variant, artifacts: Mapping[str, ResolvedArtifact]
+    ) -> ResolvedArtifact:
+        """An artifact that is the stream's only graph."""
+        stream = self._stream({MAIN: self.axes.of(variant.name)}, ())
+        return dataclasses.replace(artifacts[variant.name], stream=stream)
+
+    def joined(
+        self, variant: Variant, artifacts: Mapping[str, ResolvedArtifact]
+    ) -> ResolvedArtifact:
+        """A variant's files as one artifact, named for the pipeline."""
+        parts = {stage.graph: artifacts[stage.artifact] for stage in variant.stages}
+        first, is_plain = next(iter(parts.values())), variant == self.pipeline.variants[0]
+        precisions = {part.precision for part in parts.values()}
+        lowest = max(sorted(precisions), key=lambda name: {"fp32": 0, "fp16": 1}.get(name, 2))
+        graphs = {name: part.export for name, part in parts.items() if part.export}
+        has_siblings = any(part.sibling for part in parts.values())
+        return ResolvedArtifact(
+            name=self.pipeline.name + ("" if is_plain else "_" + re.sub(r"\s", "_", variant.name)),
+            export=ExportSpec(first.format, lowest, graphs=graphs),
+            gates={name: limit for part in parts.values() for name, limit in part.gates.items()},
+            required=all(part.required for part in parts.values()),
+            stored=first.stored,
+            sibling=self.pipeline.name if has_siblings and not is_plain else None,
+            stream=self._stream(
+                {stage.graph: self.axes.of(stage.artifact) for stage in variant.stages},
+                tuple(stage.graph for stage in variant.stages if stage.once),
+            ),
+        )
+
+    def _stream(self, axes: dict[str, dict[str, int]], once: tuple[str, ...]) -> StreamSpec:
+        cuts = {}
+        for place, hop in self.written.cut.items():
+            if not (axis := AXIS.fullmatch(place)) or axis[1] in cuts:
+                raise ConfigError(
+                    f"{self.key}.cut",
+                    f'has "{place}". Name each input once, with the position of its time axis, as '
+                    "in `audio.1: 6400`.",
+                )
+            cuts[axis[1]] = (
+                int(axis[2]),
+                from_meta(f"{self.key}.cut.{place}", hop, self.axes.meta, whole),
+            )
+
+        def end(name: str) -> tuple[str, str]:
+            graph, _, rest = name.partition("/")
+            return (graph, rest) if rest and graph in axes else ("", name)
+
+        def wires(written: Mapping[str, str]) -> tuple[Wire, ...]:
+            return tuple((end(name), end(output)) for name, output in written.items())
+
+        feed, state = wires(self.written.feed), wires(self.written.state)
+        seconds = self.pipeline.window_seconds or 0
+        return StreamSpec(cuts, axes, once, feed, state, self.written.windows, seconds)
+
+
+def _is_ready_made(artifact: ResolvedArtifact) -> bool:
+    return bool(artifact.export and (artifact.export.file or artifact.export.hub))
