@@ -15,5 +15,10 @@ models:
         graphs: [ssl, encode, decode]
         once: [global]
         window: chunk * downsample_factor * wavlm_hop / ssl_sample_rate
+        # To run the graphs chained, and measure the real-time factor rather than add it up:
+        # chain:
+        #   cut: {audio.1: chunk * downsample_factor * wavlm_hop}
+        #   feed: {encode/local: ssl/features, decode/indices: encode/tokens}
+        #   state: {decode/cache: decode/next_cache}  # if yours has any
 
 backends: [onnxruntime]

@@ -81,7 +81,7 @@ def test_graphs_whose_names_differ_are_chained_by_feed_or_not_at_all(project):
         ({"cut": {"audio.1": 4}}, '`chain.cut` names "audio", but the inputs are x'),
         ({"cut": {"x.3": 4}}, "Positions count from 0"),
         ({"cut": {"x.1": 5}}, "moves x on by 5, but a window takes only 4"),
-        ({"feed": {"mixer/x": "y"}}, "mixer cannot be chained"),
+        ({"feed": {"h": "h_next"}, "state": {}}, "feeds in a circle (summer to summer)"),
     ],
 )
 def test_a_chain_that_does_not_fit_its_graphs_says_what_they_have(project, chain, message):

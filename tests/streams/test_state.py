@@ -69,6 +69,7 @@ def outcome(project):
         "unwired": {"artifacts": {"sound": files["sound"]}, "pipelines": no_state},
         "by-hand": {
             "artifacts": {name: {"python": f"by_hand.py:{name}"} for name in functions},
+            "outputs": {"h_next": {"ignore": True}},  # they keep it to themselves
             "pipelines": no_state,
         },
         "parts": {"artifacts": "parts", "pipelines": filters.stream(graphs=["mixer", "summer"])},
@@ -105,7 +106,7 @@ def test_a_stream_that_carries_its_state_passes(outcome, name):
 def test_a_state_that_is_dropped_or_reset_fails_at_its_first_wrong_window(outcome, name, window):
     row = outcome.row(name)
     assert row["verdict"] == "fail"
-    assert f'case 0: output "y" is first wrong in window {window} of 6, where' in row["reasons"][0]
+    assert f'case 0: output "y" is first wrong in window {window} of 6, and' in row["reasons"][0]
     assert row["decided_by"]["step"] == window
     assert f"It is right until window {window}, so look first at the state" in row["diagnosis"]
 

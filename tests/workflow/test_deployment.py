@@ -64,9 +64,17 @@ def test_the_workflow_is_a_snakemake_module(project):
             config: config["ports"]
 
         use rule * from exportproof as proof_*
+
+        rule ship:
+            input: "results/m/artifacts/a/model.onnx", rules.proof_summary.output.markdown
+            output: "shipped.onnx"
+            shell: "cp {{input[0]}} {{output}}"
     """,
     )
-    call([sys.executable, "-m", "snakemake", "proof_gate", "--cores", "1"], project.folder)
+    call([sys.executable, "-m", "snakemake", "proof_gate", "ship", "--cores", "1"], project.folder)
+    assert (project.folder / "shipped.onnx").read_bytes() == (
+        project.folder / "a.onnx"
+    ).read_bytes()
     assert passed(project.folder)
 
 
@@ -93,6 +101,20 @@ def test_a_model_runs_to_its_summary_through_slurm(project, tmp_path):
     jobs = (tmp_path / "slurm" / "jobs.log").read_text().splitlines()
     assert len(jobs) == 8
     assert all("JobState=COMPLETED" in job for job in jobs)
+
+
+def test_a_node_of_another_kind_files_its_rows_under_its_own_name(project):
+    submit = "env EXPORTPROOF_HOST_LABEL=node sh"
+    cluster = ["--executor", "cluster-generic", "--cluster-generic-submit-cmd", submit]
+    outcome = project.snakemake(*cluster, "--jobs", "1", "--seconds-between-status-checks", "0")
+    assert outcome.status == 0, outcome.output
+    assert (
+        [row["host"].split("-")[1] for row in outcome.summary["rows"]],
+        outcome.summary["notes"],
+    ) == (["node"], [])
+    here = project.snakemake()
+    assert (here.status, len(here.summary["rows"])) == (0, 2), here.output
+    assert not list(project.results.glob("set-aside-*"))
 
 
 def test_the_conda_environment_has_the_same_pins():

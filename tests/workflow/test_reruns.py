@@ -152,16 +152,39 @@ def test_a_runtimes_version_reruns_only_its_rows(project, tmp_path):
     ]
 
 
-def test_a_backends_code_reruns_only_its_rows(project, tmp_path):
-    clone = tmp_path / "clone"
+def edited_clone(folder, **additions):
+    """The workflow, with a line added to the end of some of the package's modules."""
     for part in ("scripts", "rules", "profiles", "config", "envs"):
-        shutil.copytree(ROOT / part, clone / part)
-    shutil.copy(ROOT / "Snakefile", clone)
-    with (clone / "scripts/exportproof/backends/onnxruntime.py").open("a") as backend:
-        backend.write("EDITED = True\n")
+        shutil.copytree(ROOT / part, folder / part)
+    shutil.copy(ROOT / "Snakefile", folder)
+    for module, line in additions.items():
+        with (folder / "scripts/exportproof" / f"{module.replace('__', '/')}.py").open("a") as file:
+            file.write(f"{line}\n")
+    return folder
+
+
+def test_a_backends_code_reruns_only_its_rows_and_the_gates_code_only_judges(project, tmp_path):
+    clone = edited_clone(tmp_path, backends__onnxruntime="EDITED = 1", judge__gates="EDITED = 1")
     outcome = project.snakemake(root=clone)
     assert outcome.kinds == {"qualify", "parity", "summary"}
     assert outcome.names("qualify") == {"net/onnx/onnxruntime"}
+    assert outcome.names("parity") == set(outcome.verdicts)
+
+
+def test_another_tasks_code_or_registry_entry_computes_nothing(project, tmp_path):
+    entry = 'TASKS["new"] = TaskEntry("tasks.ctc", name="Ctc")'
+    outcome = project.snakemake(
+        root=edited_clone(tmp_path, tasks__ctc="EDITED = 1", registry=entry)
+    )
+    assert (outcome.status, outcome.computed) == (0, []), outcome.output
+
+
+def test_a_module_of_ours_that_the_users_code_imports_is_watched(project, tmp_path):
+    port = project.folder / "other_port.py"
+    port.write_text(f"import exportproof.tasks.ctc\n{port.read_text()}")
+    assert project.compute().status == 0
+    outcome = project.snakemake(root=edited_clone(tmp_path, tasks__ctc="EDITED = 1"))
+    assert outcome.computed == [("qualify", "other/by-hand/python")]
 
 
 def test_a_flipped_byte_and_a_deleted_file_are_restored(project):

@@ -21,7 +21,10 @@ def in_words(symptom: Symptom, word: str) -> str:
     if (step := symptom.result.first_wrong_step) is None:
         return f"{symptom}."
     if step == 1:
-        return f"{symptom}. It is wrong from the first {word} on, before any state is carried."
+        return (
+            f"{symptom}. It is wrong from the first {word} on, so the fault is in the graph itself, "
+            "or is state that an earlier sample has left."
+        )
     return (
         f"{symptom}. It is right until {word} {step}, so look first at the state that goes from "
         f"one {word} to the next: it may be dropped, reset, or missing from `chain.state`."

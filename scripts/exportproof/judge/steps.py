@@ -41,7 +41,8 @@ def judge_steps(expected: Expected, port: Array, gates: Gates, word: str) -> Jud
             place = f"is first wrong in {word} {number} of {expected.steps and expected.steps[1]}"
             breach = whole.result.breach or own.result.breach
             result = dataclasses.replace(whole.result, breach=breach, first_wrong_step=number)
-            return Judged(result, [f"{place}, where it {own.problems[0]}", *whole.problems[1:]])
+            how = f"and {whole.problems[0]}" if whole.problems else f"where it {own.problems[0]}"
+            return Judged(result, [f"{place}, {how}", *whole.problems[1:]])
     return whole
 
 
