@@ -1,4 +1,4 @@
-"""Snakemake's undocumented parts that we use. After an upgrade, a test here names the one that moved."""
+"""Snakemake's undocumented parts that we use. If an upgrade moves one, a test here names it."""
 
 import json
 import subprocess

@@ -22,8 +22,8 @@ def in_words(symptom: Symptom, word: str) -> str:
         return f"{symptom}."
     if step == 1:
         return (
-            f"{symptom}. It is wrong from the first {word} on, so the fault is in the graph itself, "
-            "or is state that an earlier sample has left."
+            f"{symptom}. It is wrong from the first {word} on, so the fault is in the graph "
+            "itself, or is state that an earlier sample has left."
         )
     return (
         f"{symptom}. It is right until {word} {step}, so look first at the state that goes from "
