@@ -95,18 +95,20 @@ def test_a_model_runs_to_its_summary_through_slurm(project, tmp_path):
         ROOT / "profiles" / "slurm",
     ]
     call(
-        [ROOT / "tests" / "workflow" / "with-slurm", tmp_path / "slurm", *workflow], project.folder
+        [ROOT / "tests" / "workflow" / "with-slurm", tmp_path / "slurm", *workflow],
+        project.folder,
+        SBATCH_EXPORT="ALL,EXPORTPROOF_HOST_LABEL=node",
     )
     assert passed(project.folder)
+    assert list(project.results.glob("net/timings/*-node-*/samples.json"))
     jobs = (tmp_path / "slurm" / "jobs.log").read_text().splitlines()
     assert len(jobs) == 8
     assert all("JobState=COMPLETED" in job for job in jobs)
 
 
 def test_a_node_of_another_kind_files_its_rows_under_its_own_name(project):
-    submit = "env EXPORTPROOF_HOST_LABEL=node sh"
-    cluster = ["--executor", "cluster-generic", "--cluster-generic-submit-cmd", submit]
-    outcome = project.snakemake(*cluster, "--jobs", "1", "--seconds-between-status-checks", "0")
+    only_for_jobs = project.write("node.sh", "export EXPORTPROOF_HOST_LABEL=node")
+    outcome = project.snakemake(env={"BASH_ENV": str(only_for_jobs)})
     assert outcome.status == 0, outcome.output
     assert (
         [row["host"].split("-")[1] for row in outcome.summary["rows"]],

@@ -1,6 +1,6 @@
 """A stream: inputs cut into windows, each passed through a chain of graphs that may carry state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,12 +16,12 @@ class Stream(Driver):
 
     step = "window"
 
-    cuts: dict[str, Sequence[int]]  # by input: its axis, a window's size there, and the hop
+    cuts: Mapping[str, Sequence[int]]  # by input: its axis, a window's size there, and the hop
     graphs: dict[str, dict[str, str]]  # in the order of their calls: the value for each input
     state: dict[str, str] = field(
         default_factory=dict
     )  # the output that each is in the next window
-    zeros: dict[str, Sequence] = field(
+    zeros: Mapping[str, Sequence] = field(
         default_factory=dict
     )  # shape and type of a state at the start
 

@@ -40,7 +40,7 @@ class _Place:
 
     def roll_ups(self) -> Iterator[RollUp]:
         for variant in self.pipeline.variants:
-            names = [variant.chained, *(stage.artifact for stage in variant.stages)]
+            names = [variant.chained or "", *(stage.artifact for stage in variant.stages)]
             rows = [self.rows[name] for name in names if name in self.rows]
             if any(row.execution != "emulated" for row in rows):
                 yield self._roll_up(variant)
