@@ -18,6 +18,7 @@ dependencies:
       - jiwer==4.0.0
       - laya==0.4.15
       - matplotlib==3.11.2
+      - ml-dtypes==0.6.0
       - mlx==0.32.5
       - mlx-cpu==0.32.5; sys_platform == 'linux'
       - msgspec==0.23.0
