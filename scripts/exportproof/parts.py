@@ -71,6 +71,7 @@ class RuntimeEntry(Entry):
 
     formats: tuple[str, ...]
     imports: tuple[str, ...] = ()  # without one of these, the runtime is unavailable
+    unused: tuple[str, ...] = ()  # slow modules that those import, and that a worker goes without
     options: Mapping[str, Option] = field(default_factory=dict)
     needs: Literal["source", "checkpoint"] | None = None  # the model itself, or its files
     system: str | None = None  # the only OS that has it

@@ -57,7 +57,13 @@ FORMATS = {
         ("onnx", "onnx-ir", "onnxscript"),
         suffixes=(".onnx",),
         precisions=("fp32", "fp16", "int8"),
-        imports=("torch._dynamo", "torch.onnx._internal.exporter._core", "onnxscript.optimizer"),
+        imports=(
+            "torch._dynamo",
+            "torch.onnx._internal.exporter._core",
+            "onnxscript.optimizer",
+            "onnxscript.function_libs.torch_lib.ops",
+            "torch.export._trace",
+        ),
         runtime="onnxruntime",
     ),
     "coreml": FormatEntry(
@@ -126,6 +132,7 @@ RUNTIMES = {
         ("coremltools", "torch"),
         formats=("coreml",),
         imports=("coremltools", "torch"),
+        unused=("transformers", "coremltools.optimize.torch"),
         tracer="diagnose.tracers.emulator",
         method="Rows marked emulated ran the saved Core ML package op by op in PyTorch; they say "
         "nothing of the Neural Engine or the GPU, and were not timed.",

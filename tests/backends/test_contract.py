@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -14,6 +15,18 @@ from tests.project import ROOT
 from tests.workflow import tiny
 
 each_runtime = pytest.mark.parametrize("runtime", RUNTIMES)
+
+
+def output_of(script):
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=ROOT / "scripts",
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
 
 
 @each_runtime
@@ -44,6 +57,8 @@ def test_a_runtime_passes_a_sound_port_says_where_it_ran_and_is_timed_if_native(
 @each_runtime
 def test_a_worker_imports_no_other_runtime(runtime):
     entry = RUNTIMES[runtime]
+    if entry.system not in (None, platform.system()) and not all(map(find_spec, entry.imports)):
+        pytest.skip(f"{runtime} is installed only on {entry.system}")
     known = {name for other in RUNTIMES.values() for name in (*other.imports, *other.packages)}
     others = (known | {"msgspec"}) - {*entry.imports}
     # A runtime may bring in others wherever it finds them, so it is imported with those hidden.
@@ -57,14 +72,18 @@ for name in {others}:
 import exportproof.workers.qualify, exportproof.{entry.module}
 print({others} & set(sys.modules))
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=ROOT / "scripts",
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.stdout.strip() == "set()", done.stderr
+    assert output_of(script) == "set()"
+
+
+@pytest.mark.parametrize("runtime", [name for name, entry in RUNTIMES.items() if entry.unused])
+def test_a_worker_goes_without_the_modules_that_its_entry_calls_unused(runtime):
+    script = f"""
+import sys
+from exportproof.workers.assignment import import_lean
+import_lean({runtime!r})
+print([name for name in sys.modules if name.startswith({RUNTIMES[runtime].unused})])
+"""
+    assert output_of(script) == "[]"
 
 
 @each_runtime

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from exportproof.backends.episodes import LoadedPort, PortGraph
@@ -18,6 +19,7 @@ from exportproof.parts import MAIN
 from exportproof.processes import expire_after, leave
 from exportproof.records.fixtures import Episode
 from exportproof.records.runs import BackendOptions, Port
+from exportproof.registry import RUNTIMES
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,27 @@ class Assignment:
 
     def open(self, **changes: Any) -> LoadedPort:
         graphs = self.graphs
+        import_lean(self.options.runtime)  # first, as it says what the host lacks
         if self.source:
-            import_backend(self.options.runtime)  # first, as it says what the host lacks
             from exportproof.tasks.source import Source
 
             port = dataclasses.replace(self.port, source=Source.loads(self.source))
             graphs = {MAIN: PortGraph(port, self.feeds)}
         return LoadedPort(graphs, BackendOptions(self.options, **changes), driver_of(self.episode))
+
+
+def import_lean(runtime: str) -> None:
+    """Import a backend with empty modules in place of those that its entry lists as unused.
+
+    Only a worker may: any other process could go on to use the parts that need them.
+    """
+    spared = [name for name in RUNTIMES[runtime].unused if name not in sys.modules]
+    sys.modules.update({name: ModuleType(name) for name in spared})
+    try:
+        import_backend(runtime)
+    finally:
+        for name in spared:
+            del sys.modules[name]
 
 
 def serve(work: Callable[..., object]) -> None:
