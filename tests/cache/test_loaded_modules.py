@@ -34,14 +34,14 @@ for step in plan.steps:
 """
 TASK = """
 import numpy as np
-from exportproof.tasks import Encoded, Task
+from exportproof.tasks.protocol import Encoded, Extras, Task
 
 class Whole(Task):
     def encode(self, case, length):
         return Encoded(dict(np.load(case.tensors)))
 
-    def end_to_end(self, case):
-        return lambda run: run(self.encode(case, None).inputs)
+    def extras(self, case, length, sizes):
+        return Extras(end_to_end=lambda run: run(self.encode(case, None).inputs))
 """
 
 

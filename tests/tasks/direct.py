@@ -54,9 +54,8 @@ class Trial:
     def __init__(self, source, signature=None, cases=None, length=None, **settings):
         self.folder = Path(tempfile.mkdtemp(dir=source.checkpoint))
         inputs = Inputs(cases and Cases(cases), None, length)
-        own = Source(source.spec, source.checkpoint)  # a fixture leaves its module in FP64
         spec = FixtureSpec(source.spec, inputs, **settings)
-        build_fixture(spec, own, signature, SourceReference(own), self.folder)
+        build_fixture(spec, source, signature, SourceReference(source), self.folder)
         self.source = source
         self.fixture = files.read(self.folder / "fixture.json", Fixture)
         self.cases = [sample for sample in self.fixture.samples if sample.kind == "case"]

@@ -23,6 +23,7 @@ from exportproof.sources.inference import infer_task
 from exportproof.sources.selection import needed_files
 from exportproof.tasks.decision.answers import decide
 from exportproof.tasks.decision.task import Decision, _questions
+from exportproof.tasks.seeded import Sizes
 from tests.tasks.ports import damage, run_defaults, samples_of
 from tests.tasks.tiny_laya import laya_checkpoint
 
@@ -53,10 +54,8 @@ def defaults(checkpoint, tmp_path_factory):
 
 
 def static(rows, tokens, slots):
-    return {
-        "input_ids": Input("input_ids", "int64", (rows, tokens)),
-        "marker_pos": Input("marker_pos", "int64", (rows, slots)),
-    }
+    ids = Input("input_ids", "int64", (rows, tokens))
+    return Sizes((ids, Input("marker_pos", "int64", (rows, slots))))
 
 
 def run(task, agent, inputs):
@@ -86,7 +85,7 @@ def assert_answers_as_laya(task, agent, case, declared, **options):
         assert figures == pytest.approx(theirs, abs=ROUNDING)
 
 
-@pytest.mark.parametrize("declared", [{}, static(1, 160, 80), static(2, 200, 20)])
+@pytest.mark.parametrize("declared", [Sizes(), static(1, 160, 80), static(2, 200, 20)])
 @pytest.mark.parametrize("name", ASKED)
 def test_answers_are_those_of_layas_predict_at_any_shape(task, agent, name, declared):
     assert_answers_as_laya(task, agent, CASES[name], declared)
@@ -94,7 +93,7 @@ def test_answers_are_those_of_layas_predict_at_any_shape(task, agent, name, decl
 
 def test_a_short_artifact_cuts_a_chat_from_its_start_as_laya_does(task, agent):
     assert_answers_as_laya(task, agent, CASES["chat-state"], static(1, 90, 4), max_len=90)
-    assert task.calls(CASES["chat-state"], 90, {})[0].cut.startswith("state cut from ")
+    assert task.calls(CASES["chat-state"], 90, Sizes())[0].cut.startswith("state cut from ")
 
 
 @pytest.mark.filterwarnings("ignore:laya. this checkpoint ships invalid temperatures")
@@ -108,7 +107,7 @@ def test_parallel_options_and_temperatures_out_of_range_follow_laya(tmp_path):
 def test_options_that_are_not_shown_in_their_own_order_are_put_back(task, agent):
     question = {**CASES["short-question"].fields["questions"]["team"], "option_order": [1, 2, 0]}
     case = Case("rotated", fields={"state": "Where is it?", "questions": {"team": question}})
-    assert_answers_as_laya(task, agent, case, {})
+    assert_answers_as_laya(task, agent, case, Sizes())
 
 
 def test_end_to_end_feeds_the_graph_what_laya_does(task, agent):
@@ -116,7 +115,8 @@ def test_end_to_end_feeds_the_graph_what_laya_does(task, agent):
     hook = agent.model.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
     wanted = agent.predict(case.fields["state"], case.fields["questions"])
     hook.remove()
-    answers = task.end_to_end(case)(lambda inputs: fed.append(inputs) or run(task, agent, inputs))
+    work = task.extras(case, None, Sizes()).end_to_end
+    answers = work(lambda inputs: fed.append(inputs) or run(task, agent, inputs))
     (inputs,) = fed
     assert [a.tolist() for a in inputs.values()] == [tensor.tolist() for tensor in seen]
     assert answers[1][0] == pytest.approx(wanted["answers"]["urgency"]["score"], abs=ROUNDING)

@@ -8,6 +8,7 @@ import transformers
 from exportproof.errors import ExportproofError
 from exportproof.tasks import Case
 from exportproof.tasks.embedding_pooling import modes_of, pool
+from exportproof.tasks.seeded import Sizes
 from tests.tasks import tiny
 from tests.tasks.direct import Trial, declaring, source_of
 
@@ -126,8 +127,9 @@ def test_left_padding_is_unfair_only_where_it_never_occurs_and_versions_differ(
         folder / "sentence_bert_config.json", {"tokenizer_args": {"padding_side": side}}
     )
     task = source_of(folder).task
-    assert (task.unfair({"attention_mask": np.array([[0, 1, 1]])}) is None) == is_fair
-    assert task.unfair({"attention_mask": np.array([[1, 1, 0]])}) is None
+    unfair = task.extras(task.cases()[0], None, Sizes()).unfair
+    assert (unfair({"attention_mask": np.array([[0, 1, 1]])}) is None) == is_fair
+    assert unfair({"attention_mask": np.array([[1, 1, 0]])}) is None
 
 
 def test_port_without_an_embedding_fails(trial):

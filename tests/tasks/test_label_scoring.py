@@ -20,14 +20,14 @@ from exportproof.signature import Input
 from exportproof.sources.calling import to_arrays, to_tensors
 from exportproof.sources.inference import infer_task
 from exportproof.tasks.label_scoring.task import LabelScoring
+from exportproof.tasks.seeded import Sizes
 from tests.tasks.ports import damage, run_defaults, samples_of
 from tests.tasks.tiny_gliformer import LAYOUT, gliformer_checkpoint
 
 CASES = {case.name: case for case in read_cases(SAMPLES / "labels.jsonl")}
-PUBLISHED = {
-    "input_ids": Input("input_ids", "int32", (1, 128)),
-    "category_positions": Input("category_positions", "int32", (1, 8)),
-}
+PUBLISHED = Sizes(
+    (Input("input_ids", "int32", (1, 128)), Input("category_positions", "int32", (1, 8)))
+)
 
 
 @pytest.fixture(scope="module")

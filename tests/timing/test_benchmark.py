@@ -137,7 +137,7 @@ def test_workloads_and_thread_counts_are_timed_apart_and_profiled(project):
 TASK = """
     import time
     import numpy as np
-    from exportproof.tasks.protocol import Encoded, Task
+    from exportproof.tasks.protocol import Encoded, Extras, Task
 
     class Letters(Task):
         default_length = 16
@@ -147,11 +147,11 @@ TASK = """
             spare = (length or codes.size) - codes.size
             return Encoded({"x": np.pad(codes, [(0, 0), (0, spare)], constant_values=-1)})
 
-        def end_to_end(self, case):
+        def extras(self, case, length, sizes):
             def work(run):
                 time.sleep(0.05)
                 return run(self.encode(case, None).inputs)["y0"].argmax()
-            return work
+            return Extras(end_to_end=work)
 """
 
 

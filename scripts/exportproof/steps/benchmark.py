@@ -10,9 +10,9 @@ from exportproof.records import files
 from exportproof.records.runs import Run
 from exportproof.records.timings import SAMPLES_FILE
 from exportproof.steps.job import Job
-from exportproof.tasks.protocol import Task
 from exportproof.tasks.source import Source
 from exportproof.timing.checking import difference, tolerance_for
+from exportproof.timing.end_to_end import is_offered
 from exportproof.timing.rounds import TimedRow, TimedWorkload, time_rows
 from exportproof.workers.launcher import Launcher
 
@@ -73,9 +73,10 @@ def _repeats(launcher: Launcher, outputs: dict[tuple[str, str], Path]) -> bool:
 
 def _add_end_to_end(rows: dict[str, TimedRow], spec: BenchmarkSpec, job: Job) -> None:
     source = Source(spec.model, job.optional("checkpoint"))
-    if type(source.task).end_to_end is Task.end_to_end:
+    cases = spec.cases.path if spec.cases else None
+    if not is_offered(source.task, cases):
         return
-    request = {"source": source.dumps(), "cases": spec.cases.path if spec.cases else None}
+    request = {"source": source.dumps(), "cases": cases}
     for row in (row for row in rows.values() if not row.launcher.fixture.episode):
         if row.launcher.backend.interpreter:
             row.warnings.append("It was not timed end to end: its environment lacks the task.")

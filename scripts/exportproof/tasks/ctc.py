@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -21,17 +21,19 @@ from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import is_pretrained, load_model, load_part, read_json
 from exportproof.tasks.classification import logits_name
-from exportproof.tasks.protocol import Encoded, Task
+from exportproof.tasks.protocol import Encoded, Extras, Task
+from exportproof.tasks.seeded import Sizes
 
 if TYPE_CHECKING:
     from torch import nn
 
+USUAL_LENGTH = 48_000
 LONGEST_SECONDS = 60  # of a dynamic artifact: attention's memory grows with the square of this
 
 
 class Ctc(Task):
     outputs: ClassVar = {"logits": OutputRule(argmax=True)}
-    default_length = 48_000
+    default_length = USUAL_LENGTH
 
     @functools.cached_property
     def extractor(self) -> Any:
@@ -56,17 +58,18 @@ class Ctc(Task):
         notes = {"audio_seconds": size / self.rate, "whole": cut is None}
         return Encoded(self._features(audio, size), cut, notes)
 
-    def stress(self, case: Case, length: int | None) -> dict[str, Encoded] | None:
-        if case.audio is None:
-            return None
-        audio = self._audio(case)
-        size = length or min(len(audio), self.default_length or len(audio))
-        clips = {
-            "silence": audio * 0,
-            "very quiet": audio / 1000,
-            "very loud": (audio * 100).clip(-1, 1),
-        }
-        return {name: Encoded(self._features(clip, size)) for name, clip in clips.items()}
+    def calls(self, case: Case, length: int | None, sizes: Sizes) -> list[Encoded]:
+        return [self.encode(case, length or self._fitting_length(case, sizes))]
+
+    def extras(self, case: Case, length: int | None, sizes: Sizes) -> Extras:
+        def stress() -> Iterator[tuple[str, Encoded]]:
+            audio = self._audio(case)
+            size = length or self._fitting_length(case, sizes) or min(len(audio), USUAL_LENGTH)
+            yield "silence", Encoded(self._features(audio * 0, size))
+            yield "very quiet", Encoded(self._features(audio / 1000, size))
+            yield "very loud", Encoded(self._features((audio * 100).clip(-1, 1), size))
+
+        return Extras(stress=stress() if case.audio else None)
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
         # A convolutional front end needs some audio to give one frame.
@@ -76,15 +79,6 @@ class Ctc(Task):
             | ({1: Axis("time", shortest, longest)} if array.ndim > 1 else {})
             for name, array in inputs.items()
         }
-
-    def length_for(self, size: int, likely: int | None) -> int:
-        """The extractor alone knows how many samples make a frame, so search for it."""
-        if likely and self._steps(likely) == size:
-            return likely
-        if self._steps(self.rate) == self.rate:
-            return size
-        lengths = range(self.rate // 10, LONGEST_SECONDS * self.rate + 1)
-        return lengths[min(bisect.bisect_left(lengths, size, key=self._steps), len(lengths) - 1)]
 
     def notes(self) -> dict[str, Any]:
         """Each class's text, so that transcripts can be made again without a tokenizer."""
@@ -153,6 +147,18 @@ class Ctc(Task):
         audio = np.pad(audio[:size], (0, max(0, size - len(audio))))
         batch = self.extractor(audio, sampling_rate=self.rate, return_tensors="pt")
         return {name: np.asarray(values) for name, values in batch.items()}
+
+    def _fitting_length(self, case: Case, sizes: Sizes) -> int | None:
+        """The samples that give as many frames as the artifact takes, if the case's own do not."""
+        if (size := sizes.nearest(self.encode(case, None).inputs)) is None:
+            return None
+        if self._steps(likely := sizes.length or USUAL_LENGTH) == size:
+            return likely
+        if self._steps(self.rate) == self.rate:
+            return size
+        # The extractor alone knows how many samples make a frame, so search for it.
+        lengths = range(self.rate // 10, LONGEST_SECONDS * self.rate + 1)
+        return lengths[min(bisect.bisect_left(lengths, size, key=self._steps), len(lengths) - 1)]
 
     def _steps(self, samples: int) -> int:
         return int(next(iter(self._features(np.zeros(0, np.float32), samples).values())).shape[1])

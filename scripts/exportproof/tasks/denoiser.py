@@ -11,18 +11,17 @@ from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError, describe
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import signal_rms
-from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
-from exportproof.signature import Axis, Input, Signature
+from exportproof.signature import Axis, Input
 from exportproof.sources.pretrained import read_json, read_settings
 from exportproof.sources.selection import variant_in
 from exportproof.tasks import denoiser_inputs as unet
+from exportproof.tasks.array_task import ArrayTask
 from exportproof.tasks.denoiser_inputs import CONTEXT, Shapes
 from exportproof.tasks.extras import require_extra
-from exportproof.tasks.protocol import Encoded
+from exportproof.tasks.protocol import Encoded, Extras, arranged
 from exportproof.tasks.seeded import Sizes, seeded_inputs
-from exportproof.tasks.tensors import Tensors
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 OUTPUT = "noise_pred"
 
 
-class Denoiser(Tensors):
+class Denoiser(ArrayTask):
     outputs: ClassVar = {OUTPUT: OutputRule()}
 
     @functools.cached_property
@@ -80,7 +79,7 @@ class Denoiser(Tensors):
                 f"{', '.join(unet.REQUIRED)}. For any other graph, use `task: tensors`."
             )
         if not self.config and not signature:
-            return super(Tensors, self).seeded(sizes, seed)  # which says that nothing gives shapes
+            return super().seeded(sizes, seed)  # which says that nothing gives shapes
         shapes = self._shapes(sizes)
         inputs = unet.draw(shapes, seed)
         if not self.config:
@@ -88,10 +87,11 @@ class Denoiser(Tensors):
             inputs |= seeded_inputs(others, sizes.axes, seed)
         kind = unet.kind_of(shapes)
         remark = f"It is an {kind} UNet, and gets seeded latents and prompts."
-        return Encoded(self.arranged(inputs, signature), notes={"kind": kind}, remark=remark)
+        return Encoded(arranged(self, inputs, signature), notes={"kind": kind}, remark=remark)
 
-    def arranged(self, inputs: Arrays, signature: Signature) -> dict[str, Array]:
-        return unet.arranged(inputs, signature) if "sample" in inputs else dict(inputs)
+    def feed(self, declared: Input, inputs: Arrays) -> Array | None:
+        is_covered = "sample" in inputs and declared.name in inputs
+        return unet.in_layout(declared, inputs) if is_covered else inputs.get(declared.name)
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
         """Not the latent's sides: the UNet branches on whether they halve evenly."""
@@ -100,9 +100,9 @@ class Denoiser(Tensors):
             axes[CONTEXT][1 if inputs[CONTEXT].ndim == 3 else 3] = Axis("tokens")
         return axes
 
-    def stress(self, case: Case, length: int | None) -> dict[str, Encoded]:
-        """None: a sampler keeps latents near unit size, and a timestep cannot be scaled."""
-        return {}
+    def extras(self, case: Case, length: int | None, sizes: Sizes) -> Extras:
+        # A sampler keeps latents near unit size, and a timestep cannot be scaled.
+        return Extras(stress=())
 
     def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
         if "added_cond_kwargs" not in inspect.signature(module.forward).parameters:
@@ -114,11 +114,6 @@ class Denoiser(Tensors):
             name: arguments.pop(name) for name in ("text_embeds", "time_ids") if name in inputs
         }
         return {OUTPUT: module(**arguments, added_cond_kwargs=added, return_dict=False)[0]}
-
-    def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
-        from exportproof.sources.rewiring import Rewired
-
-        return {MAIN: Rewired(module, self.reference)}
 
     def compare(self, pair: Pair) -> Answer:
         name = OUTPUT if OUTPUT in pair.reference else next(iter(pair.reference))

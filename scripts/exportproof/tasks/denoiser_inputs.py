@@ -8,7 +8,7 @@ import numpy as np
 
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
-from exportproof.signature import Signature
+from exportproof.signature import Input
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -82,24 +82,20 @@ def draw(shapes: Shapes, seed: int) -> dict[str, Array]:
     return {n: values(n, s).astype(np.float16).astype(np.float32) for n, s in shapes.items()}
 
 
-def arranged(inputs: Arrays, signature: Signature) -> dict[str, Array]:
-    """The same values in the layouts that a converted model declares."""
-    result = dict(inputs)
-    for spec in signature:
-        if spec.name not in inputs or spec.shape is None:
-            continue
-        array, rank = inputs[spec.name], len(spec.shape)
-        if spec.name == CONTEXT and (array.ndim, rank) == (3, 4):
-            array = array.transpose(0, 2, 1)[:, :, None]
-        elif spec.name == CONTEXT and (array.ndim, rank) == (4, 3):
-            array = array[:, :, 0].transpose(0, 2, 1)
-        elif spec.name == "time_ids" and rank != array.ndim:
-            array = array.reshape(-1 if rank == 1 else (len(inputs["sample"]), -1))
-        elif spec.name == "timestep" and not spec.takes(array.shape) and np.ptp(array) == 0:
-            fitting = (s for s in ((len(inputs["sample"]),), (1,), ()) if spec.takes(s))
-            array = np.full(next(fitting, array.shape), array.flat[0])
-        result[spec.name] = np.array(array, order="C")
-    return result
+def in_layout(spec: Input, inputs: Arrays) -> Array:
+    """One of the inputs, in the layout that a converted model declares for it."""
+    array, batch = inputs[spec.name], len(inputs["sample"])
+    rank = array.ndim if spec.shape is None else len(spec.shape)
+    if spec.name == CONTEXT and (array.ndim, rank) == (3, 4):
+        array = array.transpose(0, 2, 1)[:, :, None]
+    elif spec.name == CONTEXT and (array.ndim, rank) == (4, 3):
+        array = array[:, :, 0].transpose(0, 2, 1)
+    elif spec.name == "time_ids" and rank != array.ndim:
+        array = array.reshape(-1 if rank == 1 else (batch, -1))
+    elif spec.name == "timestep" and not spec.takes(array.shape) and np.ptp(array) == 0:
+        fitting = (shape for shape in ((batch,), (1,), ()) if spec.takes(shape))
+        array = np.full(next(fitting, array.shape), array.flat[0])
+    return np.array(array, order="C")
 
 
 def _time_ids(sample: tuple[int, ...], count: int) -> list[float]:

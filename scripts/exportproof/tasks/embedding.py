@@ -12,14 +12,14 @@ from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import cosine
-from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.sources.inference import modules_of
 from exportproof.sources.pretrained import is_pretrained, load_model
 from exportproof.tasks.embedding_layout import POOLED, Layout, read_layout, transformer_folder
 from exportproof.tasks.embedding_pooling import FROM_THE_START, pool
-from exportproof.tasks.protocol import Encoded
+from exportproof.tasks.protocol import Encoded, Extras
+from exportproof.tasks.seeded import Sizes
 from exportproof.tasks.text import TextTask
 
 if TYPE_CHECKING:
@@ -90,7 +90,10 @@ class Embedding(TextTask):
         remark = f'Each text gets the checkpoint\'s default prompt, "{self.prompt}".'
         return dataclasses.replace(encoded, remark=remark) if self.prompt else encoded
 
-    def unfair(self, inputs: Arrays) -> str | None:
+    def extras(self, case: Case, length: int | None, sizes: Sizes) -> Extras:
+        return Extras(unfair=self._unfair_padding)
+
+    def _unfair_padding(self, inputs: Arrays) -> str | None:
         mask = inputs.get("attention_mask")
         if mask is None or mask[..., 0].all() or not is_pretrained(self):
             return None
@@ -119,11 +122,6 @@ class Embedding(TextTask):
         tokens = module(**inputs)[0]
         head = module.get_submodule("sentence_head")
         return {TOKENS: tokens, POOLED: head(tokens, inputs["attention_mask"])}
-
-    def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
-        from exportproof.sources.rewiring import Rewired
-
-        return {MAIN: Rewired(module, self.reference)}
 
     def notes(self) -> dict[str, Any]:
         return {"pooling": self.layout.modes, "skipped": self.skipped}

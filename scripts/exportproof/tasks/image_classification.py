@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -22,7 +23,8 @@ from exportproof.tasks.classification import (
     labelled_classes,
     logit_rows,
 )
-from exportproof.tasks.protocol import Encoded, Task
+from exportproof.tasks.protocol import Encoded, Extras, Task
+from exportproof.tasks.seeded import Sizes
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,19 +60,9 @@ class ImageClassification(Task):
             )
         return self._pixels(read_image(case.image))
 
-    def stress(self, case: Case, length: int | None) -> dict[str, Encoded] | None:
-        """Pixels cannot be louder than white, so scaled tensors would be unfair."""
-        from PIL import Image
-
-        if case.image is None:
-            return None
-        shape = (256, 256, 3)
-        pictures = {
-            "black": np.zeros(shape, np.uint8),
-            "white": np.full(shape, 255, np.uint8),
-            "noise": np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8),
-        }
-        return {name: self._pixels(Image.fromarray(pixels)) for name, pixels in pictures.items()}
+    def extras(self, case: Case, length: int | None, sizes: Sizes) -> Extras:
+        # Pixels cannot be louder than white, so scaled tensors would be unfair.
+        return Extras(stress=self._extreme_pictures() if case.image else None)
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
         return {name: {0: Axis("batch")} for name in inputs}
@@ -94,6 +86,14 @@ class ImageClassification(Task):
             metrics["top5_accuracy"] = float(bool(right & theirs[0]))
             metrics["reference_top5_accuracy"] = float(bool(right & ours[0]))
         return dataclasses.replace(answer, metrics=metrics)
+
+    def _extreme_pictures(self) -> Iterator[tuple[str, Encoded]]:
+        from PIL import Image
+
+        noise = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
+        yield "black", self._pixels(Image.new("RGB", (256, 256), "black"))
+        yield "white", self._pixels(Image.new("RGB", (256, 256), "white"))
+        yield "noise", self._pixels(Image.fromarray(noise))
 
     def _pixels(self, image: "Image") -> Encoded:
         batch = self.processor(images=image, return_tensors="np")

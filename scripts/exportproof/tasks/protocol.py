@@ -1,6 +1,6 @@
 """What a task provides. Only `encode` has no default."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -27,6 +27,30 @@ class Encoded:
     cut: str | None = None  # what was cut off to fit, such as "cut from 300 to 128 tokens"
     notes: dict[str, Any] = field(default_factory=dict)  # JSON that `compare` gets back
     remark: str | None = None  # a sentence for the notes of every row that gets this case
+    is_whole_batch: bool = False  # not public: if not, its one row is repeated to fill a batch
+
+
+Run = Callable[[Arrays], Arrays]
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a task adds to a case, to be probed with and timed.
+
+    Most callers want one field, so whatever takes work to make comes from a generator.
+    """
+
+    # Probes, where inputs point into one another. With None, the tensors themselves are varied.
+    variations: Iterable[Case] | None = None
+    # Extreme inputs by name. With None, the real-valued tensors are scaled.
+    stress: Iterable[tuple[str, Encoded]] | None = None
+    # Why sound ports may differ on a probe's inputs, which are then left out.
+    unfair: Callable[[Arrays], str | None] | None = None
+    # What to time when the config does not say, in place of the first case.
+    workloads: Mapping[str, Case] = field(default_factory=dict)
+    # What an application does with the case, to be timed whole: encode, run, answer. It calls its
+    # argument once, on the inputs of `encode(case, None)`, and may get padded outputs back.
+    end_to_end: Callable[[Run], object] | None = None
 
 
 class Task(AnswerCheck):
@@ -66,38 +90,38 @@ class Task(AnswerCheck):
         raise ExportproofError(f"The task {type(self).__name__} needs an `encode` method.")
 
     def dynamic_axes(self, inputs: Arrays) -> Mapping[str, Mapping[int, Axis]] | None:
-        """By input and position. None: find out by trying other sizes on the source."""
+        """The axes that vary, by input and position. With None, sizes are tried on the source."""
         return None
 
     def notes(self) -> dict[str, Any]:
+        """JSON that `compare` gets back with every case."""
         return {}
 
     # The hooks below serve the built-in tasks. They are not public.
 
     driver: Driver = single_call  # how a port takes one sample
-    encodes_one_row: ClassVar[bool] = True  # so a case is repeated to fill a static batch
 
     def example(self, case: Case, length: int | None) -> Arrays:
         """What the exporters trace with. It gives a static artifact its shapes."""
         return self.encode(case, length).inputs
 
-    def calls(
-        self, case: Case, length: int | None, declared: Mapping[str, Input]
-    ) -> list[Encoded] | None:
-        """A case in shapes that the artifact declares, where more can vary than a length."""
-        return None
+    def calls(self, case: Case, length: int | None, sizes: Sizes) -> list[Encoded]:
+        """A case in the sizes that an artifact takes, over as many calls as that needs."""
+        encoded = self.encode(case, length)
+        if length is None and self.default_length and (size := sizes.nearest(encoded.inputs)):
+            encoded = self.encode(case, size)
+        return [encoded]
 
-    def variations(self, case: Case) -> list[Case] | None:
-        """Probes, where inputs point into one another. None: vary the tensors themselves."""
-        return None
+    def feed(self, declared: Input, inputs: Arrays) -> Array | None:
+        """One of an artifact's inputs, in its own layout, which `reference` must take as well.
 
-    def unfair(self, inputs: Arrays) -> str | None:
-        """Why sound ports may differ on a probe, which is then left out."""
-        return None
+        For one that `inputs` lack, it is what the source works out for itself, if it does.
+        """
+        return inputs.get(declared.name)
 
-    def workloads(self) -> Mapping[str, Case]:
-        """What to time when the config does not say. Empty: the first case."""
-        return {}
+    def extras(self, case: Case, length: int | None, sizes: Sizes) -> Extras:
+        """What to probe with and to time, beside a case that `calls` gets with these arguments."""
+        return Extras()
 
     def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
         """The unpatched source's result."""
@@ -105,11 +129,10 @@ class Task(AnswerCheck):
 
     def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
         """What the exporters trace, by the names that `driver` calls. It is never the reference."""
-        return {MAIN: module}
+        from exportproof.sources.rewiring import Rewired
 
-    def has_cases(self) -> bool:
-        """If not, and the config names none, each artifact gets inputs from `seeded`."""
-        return bool(self.cases())
+        is_plain = type(self).reference is Task.reference
+        return {MAIN: module if is_plain else Rewired(module, self.reference)}
 
     def seeded(self, sizes: Sizes, seed: int) -> Encoded:
         """Made-up inputs, in the shapes that an artifact declares."""
@@ -119,26 +142,8 @@ class Task(AnswerCheck):
             )
         return Encoded(seeded_inputs(sizes.signature, sizes.axes, seed))
 
-    def arranged(self, inputs: Arrays, signature: Signature) -> Arrays:
-        """The same values in an artifact's own layout, which `reference` must take as well."""
-        return inputs
 
-    def length_for(self, size: int, likely: int | None) -> int:
-        """A length at which the first input has `size` on its second axis: `likely`, if it does."""
-        return size
-
-    def supply(self, name: str, inputs: Arrays) -> Array | None:
-        """An input that a ready-made port wants, and that the source works out for itself."""
-        return None
-
-    def end_to_end(self, case: Case) -> Callable[[Callable[[Arrays], Arrays]], object] | None:
-        """What an application does with a case, to be timed whole: encode, `run`, answer.
-
-        `run` is called once, with the inputs of `encode(case, None)`. It pads them to a static
-        artifact's shapes, so its outputs can be larger than the source's.
-        """
-        return None
-
-    def stress(self, case: Case, length: int | None) -> Mapping[str, Encoded] | None:
-        """Extreme inputs by name. None: scale the real-valued tensors."""
-        return None
+def arranged(task: Task, inputs: Arrays, signature: Signature) -> dict[str, Array]:
+    """The same values in the layouts that an artifact declares."""
+    fed = {spec.name: task.feed(spec, inputs) for spec in signature if spec.name in inputs}
+    return {**inputs, **{name: array for name, array in fed.items() if array is not None}}

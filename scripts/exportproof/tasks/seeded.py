@@ -7,17 +7,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from exportproof.arrays import Array
+from exportproof.arrays import Array, Arrays
+from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError
 from exportproof.quantities import QuantityError, whole
-from exportproof.signature import Axis, Input, Signature
+from exportproof.signature import Axis, Input, Signature, nearest_size
 
-SEEDS = 3  # made-up cases, for a model that has none
+SEEDS = 3  # made-up cases, for a model that has none. Each artifact gets them in its own shapes
+SEEDED_CASES = tuple(Case(f"seed-{seed}", fields={"seed": seed}) for seed in range(SEEDS))
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """What decides the shapes of made-up inputs: the artifact, and else the config."""
+    """What decides the shapes of a model's inputs: the artifact, and else the config."""
 
     signature: Signature | None = None  # None for the source itself, or a hand-written port
     axes: Mapping[str, int] = field(default_factory=dict)
@@ -25,6 +27,15 @@ class Sizes:
 
     def declared(self, name: str) -> Input | None:
         return next((spec for spec in self.signature or () if spec.name == name), None)
+
+    def nearest(self, inputs: Arrays) -> int | None:
+        """The size that the first input's second axis must get, if it cannot keep its own."""
+        first = self.signature[0] if self.signature else None
+        if first is None or first.name not in inputs or inputs[first.name].ndim < 2:
+            return None
+        size = inputs[first.name].shape[1]
+        nearest = nearest_size(first, 1, size)
+        return None if nearest == size else nearest
 
     def of(self, name: str, *usual: int | None) -> tuple[int, ...]:
         """An input's shape. `usual` gives the sizes that are left open, where it knows them."""

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from exportproof.arrays import Array, Arrays
-from exportproof.cases.case import Case
-from exportproof.cases.tensors import read_tensors
 from exportproof.errors import ExportproofError
+from exportproof.signature import Input
 from exportproof.sources.pretrained import is_pretrained, load_part
-from exportproof.tasks.protocol import Encoded, Task
-from exportproof.tasks.seeded import SEEDS, Sizes
-from exportproof.tasks.text import implied_input
+from exportproof.tasks.array_task import ArrayTask
+from exportproof.tasks.protocol import Encoded
+from exportproof.tasks.seeded import Sizes
+from exportproof.tasks.text import given_or_implied
 
 TOKENS = 16
 # Another length than the encoder's, whose mask would else be taken for the decoder's too.
@@ -21,29 +21,7 @@ SAMPLES = 16_000
 IMAGE_SIDE = 224
 
 
-class Tensors(Task):
-    encodes_one_row = False
-
-    def cases(self) -> list[Case]:
-        return [Case(f"seed-{seed}", fields={"seed": seed}) for seed in range(SEEDS)]
-
-    def has_cases(self) -> bool:
-        return False
-
-    def encode(self, case: Case, length: int | None) -> Encoded:
-        if case.tensors is not None:
-            arrays = read_tensors(case.tensors)
-            # numpy's default is FP64, and the reference is FP32.
-            return Encoded(
-                {n: a.astype(np.float32) if a.dtype.kind == "f" else a for n, a in arrays.items()}
-            )
-        if case.origin:
-            raise ExportproofError(
-                f"{case.origin} is no .npz file, and this model's task takes only those. If it "
-                "was inferred, name the right `task`."
-            )
-        return self.seeded(Sizes(length=length), case.fields["seed"])
-
+class Tensors(ArrayTask):
     def seeded(self, sizes: Sizes, seed: int) -> Encoded:
         if not is_pretrained(self):
             return super().seeded(sizes, seed)
@@ -56,12 +34,13 @@ class Tensors(Task):
             )
         return super().seeded(sizes, seed)
 
-    def supply(self, name: str, inputs: Arrays) -> Array | None:
-        return implied_input(name, inputs) if is_pretrained(self) else None
+    def feed(self, declared: Input, inputs: Arrays) -> Array | None:
+        name = declared.name
+        return given_or_implied(name, inputs) if is_pretrained(self) else inputs.get(name)
 
     @functools.cached_property
     def _config(self) -> dict[str, Any]:
-        """With its class's defaults, which config.json may leave out."""
+        """The checkpoint's config with its class's defaults, which config.json may leave out."""
         return load_part(self, "AutoConfig").to_dict()
 
 

@@ -11,7 +11,7 @@ from exportproof.cases.case import Case
 from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError
 from exportproof.locations import SAMPLES
-from exportproof.signature import Axis
+from exportproof.signature import Axis, Input
 from exportproof.sources.pretrained import is_pretrained, load_part
 from exportproof.tasks.fields import field
 from exportproof.tasks.protocol import Encoded, Task
@@ -114,13 +114,13 @@ class TextTask(Task):
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
         return {name: {0: Axis("batch"), 1: Axis("tokens", high=self.longest)} for name in inputs}
 
-    def supply(self, name: str, inputs: Arrays) -> Array | None:
-        return implied_input(name, inputs)
+    def feed(self, declared: Input, inputs: Arrays) -> Array | None:
+        return given_or_implied(declared.name, inputs)
 
 
-def implied_input(name: str, inputs: Arrays) -> Array | None:
-    """What a transformers model assumes when it is not given these."""
-    if (ids := inputs.get("input_ids")) is None:
-        return None
+def given_or_implied(name: str, inputs: Arrays) -> Array | None:
+    """An input, or what a transformers model assumes when it is not given that one."""
+    if name in inputs or (ids := inputs.get("input_ids")) is None:
+        return inputs.get(name)
     positions = np.broadcast_to(np.arange(ids.shape[-1]), ids.shape)
     return {"token_type_ids": np.zeros_like(ids), "position_ids": positions}.get(name)

@@ -10,6 +10,7 @@ from typing import Any
 from exportproof.cases.case import Case
 from exportproof.cases.entries import is_bookkeeping, quoted
 from exportproof.tasks.protocol import Task
+from exportproof.tasks.seeded import Sizes
 
 INPUTS = ("text", "audio", "image", "tensors")
 
@@ -48,7 +49,7 @@ def _asked_of(group: Sequence[Case], columns: Sequence[str], task: Task) -> set[
     for case in group:
         watched, length = _watched(case, asked), task.default_length
         try:
-            for encoded in task.calls(watched, length, {}) or [task.encode(watched, length)]:
+            for encoded in task.calls(watched, length, Sizes()):
                 json.dumps(encoded.notes, default=repr)  # it may hand all the fields to `compare`
         except Exception:  # the fixture has already said what is wrong with such a case
             continue

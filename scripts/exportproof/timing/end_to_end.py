@@ -8,12 +8,15 @@ import numpy as np
 from exportproof.arrays import Array, Arrays, load_arrays
 from exportproof.backends.loading import cast
 from exportproof.backends.protocol import Session
+from exportproof.cases.case import Case
 from exportproof.cases.reading import read_cases
+from exportproof.tasks.protocol import Run, Task
+from exportproof.tasks.seeded import Sizes
 from exportproof.tasks.source import Source
 from exportproof.timing.timer import Call
 from exportproof.workers.assignment import Assignment
 
-Work = Callable[[Callable[[Arrays], Arrays]], object]
+Work = Callable[[Run], object]
 
 
 class EndToEnd:
@@ -46,14 +49,20 @@ class EndToEnd:
         return padded
 
 
+def is_offered(task: Task, cases: Path | None) -> bool:
+    """Whether the task says what its whole work is."""
+    return any(task.extras(case, None, Sizes()).end_to_end for case in _cases(task, cases)[:1])
+
+
 def prepare(
     session: Session, row: Assignment, inputs: Path, source: str, cases: str | None, case: str
 ) -> EndToEnd | None:
-    """None if the case was cut to fit, as the graph would then get another input."""
+    """The subject for a case. None if that was cut to fit, as the graph would get another input."""
     task = Source.loads(source).task
-    known = [*(read_cases(Path(cases)) if cases else task.cases()), *task.workloads().values()]
+    own = _cases(task, cases)
+    known = [*own, *task.extras(own[0], None, Sizes()).workloads.values()]
     chosen = next(other for other in known if other.name == case)
-    work, stored = task.end_to_end(chosen), load_arrays(inputs)
+    work, stored = task.extras(chosen, None, Sizes()).end_to_end, load_arrays(inputs)
     if work is None:
         return None
     for name, fresh in task.encode(chosen, None).inputs.items():
@@ -61,6 +70,10 @@ def prepare(
         if padded.ndim != fresh.ndim or not np.array_equal(padded[_corner(fresh)], fresh):
             return None
     return EndToEnd(session, row, stored, work)
+
+
+def _cases(task: Task, path: Path | str | None) -> list[Case]:
+    return read_cases(Path(path)) if path else task.cases()
 
 
 def _corner(array: Array) -> tuple[slice, ...]:

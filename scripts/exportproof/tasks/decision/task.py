@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,12 +18,13 @@ from exportproof.locations import SAMPLES
 from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
-from exportproof.signature import Axis, Input, nearest_size
+from exportproof.signature import Axis, nearest_size
 from exportproof.sources.pretrained import read_json
 from exportproof.tasks.decision.answers import Decided, Question, decide
 from exportproof.tasks.decision.checkpoint import SETTINGS, load_encoder, load_model
 from exportproof.tasks.decision.requests import SLOTTED, Request, read_case
-from exportproof.tasks.protocol import Encoded, Task
+from exportproof.tasks.protocol import Encoded, Extras, Run, Task
+from exportproof.tasks.seeded import Sizes
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -58,11 +59,11 @@ class Decision(Task):
         return read_cases(SAMPLES / "decisions.jsonl")
 
     def encode(self, case: Case, length: int | None) -> Encoded:
-        return self.calls(case, length, {})[0]
+        return self.calls(case, length, Sizes())[0]
 
-    def calls(self, case: Case, length: int | None, declared: Mapping[str, Input]) -> list[Encoded]:
+    def calls(self, case: Case, length: int | None, sizes: Sizes) -> list[Encoded]:
         whole = Request.of(case, self.encoder)
-        ids, markers = declared.get("input_ids"), declared.get("marker_pos")
+        ids, markers = sizes.declared("input_ids"), sizes.declared("marker_pos")
         rows = nearest_size(ids, 0, len(whole.rows))
         parts = [whole.part(start, rows) for start in range(0, len(whole.rows), rows)]
         calls = [
@@ -91,32 +92,17 @@ class Decision(Task):
             for name, array in inputs.items()
         }
 
-    def workloads(self) -> dict[str, Case]:
-        built_in = {case.name: case for case in self.cases()}
-        # Under names that none of a user's cases has, as the timer finds them by name.
-        return {n: dataclasses.replace(built_in[n], name=f"built-in {n}") for n in WORKLOADS}
-
-    def end_to_end(self, case: Case) -> Callable[[Callable[[Arrays], Arrays]], object]:
-        def answer(run: Callable[[Arrays], Arrays]) -> list[tuple[float, float]]:
+    def extras(self, case: Case, length: int | None, sizes: Sizes) -> Extras:
+        def answer(run: Run) -> list[tuple[float, float]]:
             request = Request.of(case, self.encoder)
             encoded = request.encoded(len(request.rows), request.tokens, request.options)
             decided = decide(_questions(encoded.notes), run(encoded.inputs))
             return [(one.score, one.confidence) for one in decided]
 
-        return answer
-
-    def variations(self, case: Case) -> list[Case]:
-        """Other counts of rows, tokens and options, with padding in both kinds of mask."""
-        state, questions = read_case(case)
-        key = next(iter(questions))
-        others = {
-            f"{key} ({count})": {**PLAIN, "criteria": list("abcdefg"[:count])} for count in (3, 7)
-        }
-        varied = {
-            "no state": {"state": "", "questions": {key: questions[key]}},
-            "uneven questions": {"state": state, "questions": {key: questions[key], **others}},
-        }
-        return [Case(name, fields=fields) for name, fields in varied.items()]
+        built_in = {case.name: case for case in self.cases()}
+        # Under names that none of a user's cases has, as the timer finds them by name.
+        workloads = {n: dataclasses.replace(built_in[n], name=f"built-in {n}") for n in WORKLOADS}
+        return Extras(variations=_variations(case), workloads=workloads, end_to_end=answer)
 
     def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
         logits, act_logits = module(**inputs)
@@ -145,6 +131,16 @@ class Decision(Task):
             metrics[name] = sum(count[name] for count in counts)
         equal = sum(count["top_options_equal"] * count["questions"] for count in counts)
         return metrics | {"top_options_equal": equal / metrics["questions"]}, problems
+
+
+def _variations(case: Case) -> Iterator[Case]:
+    """Other counts of rows, tokens and options, with padding in both kinds of mask."""
+    state, questions = read_case(case)
+    key = next(iter(questions))
+    first = {key: questions[key]}
+    others = {f"{key} ({n})": {**PLAIN, "criteria": list("abcdefg"[:n])} for n in (3, 7)}
+    yield Case("no state", fields={"state": "", "questions": first})
+    yield Case("uneven questions", fields={"state": state, "questions": first | others})
 
 
 def _questions(notes: Mapping[str, Any]) -> list[Question]:

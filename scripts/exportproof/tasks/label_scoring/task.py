@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -17,11 +17,12 @@ from exportproof.locations import SAMPLES
 from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
-from exportproof.signature import Axis, Input, nearest_size
+from exportproof.signature import Axis, nearest_size
 from exportproof.tasks.classification import compare_labels
 from exportproof.tasks.fields import place, structured_field
 from exportproof.tasks.label_scoring.checkpoint import load_gliformer
-from exportproof.tasks.protocol import Encoded, Task
+from exportproof.tasks.protocol import Encoded, Extras, Task
+from exportproof.tasks.seeded import Sizes
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -45,15 +46,15 @@ class LabelScoring(Task):
         return read_cases(SAMPLES / "labels.jsonl")
 
     def encode(self, case: Case, length: int | None) -> Encoded:
-        return self.calls(case, length, {})[0]
+        return self.calls(case, length, Sizes())[0]
 
-    def calls(self, case: Case, length: int | None, declared: Mapping[str, Input]) -> list[Encoded]:
+    def calls(self, case: Case, length: int | None, sizes: Sizes) -> list[Encoded]:
         config = self.gliformer.config
         labels = _labels(case, config.cat_token)
         ids = self._token_ids(case, labels)
-        tokens = length or nearest_size(declared.get("input_ids"), 1, len(ids))
-        slots = nearest_size(declared.get("category_positions"), 1, len(labels))
-        if length and not declared:
+        tokens = length or nearest_size(sizes.declared("input_ids"), 1, len(ids))
+        slots = nearest_size(sizes.declared("category_positions"), 1, len(labels))
+        if length and not sizes.signature:
             slots = self.options.get("slots", SLOTS)
         if len(ids) > tokens:
             raise ExportproofError(
@@ -88,14 +89,15 @@ class LabelScoring(Task):
         labels = {1: Axis("labels")}
         return {"input_ids": tokens, "attention_mask": tokens, "category_positions": labels}
 
-    def variations(self, case: Case) -> list[Case]:
-        """The labels at other positions and in other slots, and a shorter text."""
-        labels = _labels(case, self.gliformer.config.cat_token)
-        text = (case.text or "").strip()
-        return [
-            Case("reversed labels", text, fields={"labels": labels[::-1]}),
-            Case("one label", text[: len(text) // 2 + 1], fields={"labels": labels[-1:]}),
-        ]
+    def extras(self, case: Case, length: int | None, sizes: Sizes) -> Extras:
+        def variations() -> Iterator[Case]:
+            """The labels at other positions and in other slots, and a shorter text."""
+            labels = _labels(case, self.gliformer.config.cat_token)
+            text = (case.text or "").strip()
+            yield Case("reversed labels", text, fields={"labels": labels[::-1]})
+            yield Case("one label", text[: len(text) // 2 + 1], fields={"labels": labels[-1:]})
+
+        return Extras(variations=variations())
 
     def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
         """The native model finds the markers itself: it is told only how many labels there are."""
