@@ -19,6 +19,7 @@ models:
         # chain:
         #   cut: {audio.1: chunk * downsample_factor * wavlm_hop}
         #   feed: {encode/local: ssl/features, decode/indices: encode/tokens}
+        #   buffer: {decode/indices.0: dec_tokens}
         #   state: {decode/cache: decode/next_cache}  # if yours has any
 
 backends: [onnxruntime]

@@ -122,6 +122,12 @@ def test_windows_can_overlap_and_a_graph_can_run_once():
     assert calls == ["voice", "decode", "decode", "decode"]
 
 
+def test_a_buffer_gives_an_input_the_frames_before_it_and_zeros_at_the_start():
+    stream = Stream({"x": (0, 2, 2)}, {"main": {"x": "x"}}, buffers={"main/x": (0, 3)})
+    windows = stream(lambda _, inputs: inputs, {"x": np.arange(1, 7)})["x"]
+    assert windows.tolist() == [[0, 1, 2], [2, 3, 4], [4, 5, 6]]
+
+
 @pytest.mark.parametrize("shape", [(1, 2, 12), (12, 2), (1, 4, 6)])
 def test_windows_are_joined_along_the_axis_that_the_reference_has_them_on(shape):
     reference, axis = noise(0, *shape), 1 if shape == (1, 4, 6) else shape.index(12)

@@ -39,9 +39,12 @@ def build(folder, quantised=("ssl",)):
             node("Sub", ["local", "mean"], ["centred"]),
             node("Div", ["centred", "std"], ["scaled"]),
             node("MatMul", ["scaled", "w"], ["latents"]),
+            node("Reshape", ["latents", "pairs"], ["paired"]),
+            node("ReduceMean", ["paired", "second"], ["pooled"], keepdims=0),
+            node("ArgMax", ["pooled"], ["tokens"], axis=1, keepdims=0),
         ],
         {"local": (FLOAT, ["T", WIDTH]), "mean": (FLOAT, [WIDTH]), "std": (FLOAT, [WIDTH])},
-        {"w": weights(WIDTH, 8)},
+        {"w": weights(WIDTH, 8), "pairs": np.array([-1, 2, 8]), "second": np.array([1])},
     )
     decoder(folder / "decode.onnx")
     save(

@@ -1,6 +1,7 @@
 """The shipped example, through Snakemake, on a codec that the test builds."""
 
 import csv
+import re
 
 import pytest
 
@@ -53,3 +54,19 @@ def test_a_codec_gets_a_real_time_factor_until_a_graph_breaks(project):
     assert [(r["real_time_factor"], r["unavailable"]) for r in broken.summary["pipelines"]] == [
         (None, 'decode has the verdict "error".')
     ] * 2
+
+
+def test_the_examples_chain_measures_the_codec_with_the_shapes_that_its_graphs_take(project):
+    codec.build(project.folder / "codec", quantised=())
+    chained = re.sub(r"# (chain:|  (cut|feed|buffer):)", r"\1", codec.EXAMPLE.read_text())
+    project.write("config.yaml", chained + "benchmark: {rounds: 1, runs: 2}\n")
+    outcome = project.compute()
+    (stream,) = outcome.summary["pipelines"]
+    timing = outcome.row("codec/stream/onnxruntime")["timings"][0]
+    assert timing["shapes"]["audio"] == [1, 7680 + 7 * 6400]
+    assert stream["measured"] and stream["once_ms"]
+    assert stream["real_time_factor"] == pytest.approx(timing["latency_ms"]["p50"] / 8 / 400)
+
+    project.write("config.yaml", chained.replace("buffer:", "# buffer:") + "benchmark: false\n")
+    (reason,) = project.compute().row("codec/stream/onnxruntime")["reasons"]
+    assert "decode/indices gets [12] in the chain, but takes [14] on its own" in reason

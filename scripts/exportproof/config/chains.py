@@ -117,19 +117,6 @@ class _Chain:
         )
 
     def _stream(self, axes: dict[str, dict[str, int]], once: tuple[str, ...]) -> StreamSpec:
-        cuts = {}
-        for place, hop in self.written.cut.items():
-            if not (axis := AXIS.fullmatch(place)) or axis[1] in cuts:
-                raise ConfigError(
-                    f"{self.key}.cut",
-                    f'has "{place}". Name each input once, with the position of its time axis, as '
-                    "in `audio.1: 6400`.",
-                )
-            cuts[axis[1]] = (
-                int(axis[2]),
-                from_meta(f"{self.key}.cut.{place}", hop, self.axes.meta, whole),
-            )
-
         def end(name: str) -> tuple[str, str]:
             graph, _, rest = name.partition("/")
             return (graph, rest) if rest and graph in axes else ("", name)
@@ -138,8 +125,22 @@ class _Chain:
             return tuple((end(name), end(output)) for name, output in written.items())
 
         feed, state = wires(self.written.feed), wires(self.written.state)
-        seconds = self.pipeline.window_seconds or 0
-        return StreamSpec(cuts, axes, once, feed, state, self.written.windows, seconds)
+        buffers = tuple((end(name), span) for name, span in self._spans("buffer").items())
+        windows, seconds = self.written.windows, self.pipeline.window_seconds or 0
+        return StreamSpec(self._spans("cut"), axes, once, feed, state, buffers, windows, seconds)
+
+    def _spans(self, setting: str) -> dict[str, tuple[int, int]]:
+        """By input: an axis, and a size along it."""
+        key, spans = f"{self.key}.{setting}", {}
+        for place, size in getattr(self.written, setting).items():
+            if not (axis := AXIS.fullmatch(place)) or axis[1] in spans:
+                raise ConfigError(
+                    key,
+                    f'has "{place}". Name each input once, with the position of its time axis, as '
+                    "in `audio.1: 6400`.",
+                )
+            spans[axis[1]] = int(axis[2]), from_meta(f"{key}.{place}", size, self.axes.meta, whole)
+        return spans
 
 
 def _is_ready_made(artifact: ResolvedArtifact) -> bool:

@@ -136,6 +136,7 @@ class ChainConfig(Section):
     cut: Annotated[Sizes, Field(min_length=1)]
     feed: dict[Text, Text] = {}
     state: dict[Text, Text] = {}
+    buffer: Sizes = {}
     windows: Annotated[Count, Field(ge=2, le=10_000)] = 8
 
 

@@ -18,12 +18,11 @@ class Stream(Driver):
 
     cuts: Mapping[str, Sequence[int]]  # by input: its axis, a window's size there, and the hop
     graphs: dict[str, dict[str, str]]  # in the order of their calls: the value for each input
-    state: dict[str, str] = field(
-        default_factory=dict
-    )  # the output that each is in the next window
-    zeros: Mapping[str, Sequence] = field(
-        default_factory=dict
-    )  # shape and type of a state at the start
+    state: dict[str, str] = field(default_factory=dict)  # the output that it is in the next window
+    zeros: Mapping[str, Sequence] = field(default_factory=dict)  # a first state's shape and type
+    # By `graph/input`: an axis and a size. It gets that much of the end of all that has come to it.
+    buffers: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # that it must then have
 
     def __call__(self, call: CallGraph, inputs: Arrays) -> Arrays:
         values = dict(inputs)
@@ -31,12 +30,14 @@ class Stream(Driver):
             first = self.zeros.get(name)
             values[name] = np.zeros(*first) if first else inputs[name.partition("/")[2]]
         stacks: dict[str, list[Array]] = {}
+        held: dict[str, Array] = {}
         for index in range(self.windows(inputs)):
             values |= self.window(inputs, index)
             made = {}
             for graph, sources in self.graphs.items():
                 if index == 0 or graph not in self.once:
-                    outputs = call(graph, {n: _value(values, v) for n, v in sources.items()})
+                    arrays = {name: _value(values, value) for name, value in sources.items()}
+                    outputs = call(graph, self._buffered(graph, arrays, held))
                     # Copied, as a runtime may write its next result into the same buffers.
                     made[graph] = {name: np.array(array) for name, array in outputs.items()}
                     values |= {f"{graph}/{name}": array for name, array in made[graph].items()}
@@ -60,6 +61,20 @@ class Stream(Driver):
             name: inputs[name].take(range(index * hop, (index + count - 1) * hop + size), axis)
             for name, (axis, size, hop) in self.cuts.items()
         }
+
+    def _buffered(self, graph: str, arrays: dict[str, Array], held: dict[str, Array]) -> Arrays:
+        for name, array in arrays.items():
+            if (key := f"{graph}/{name}") in self.buffers:
+                axis, size = self.buffers[key]
+                zeros = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+                whole = np.concatenate([held.get(key, zeros), array], axis)
+                array = arrays[name] = held[key] = whole.take(range(-size, 0), axis)
+            if tuple(self.shapes.get(key, array.shape)) != array.shape:
+                raise ExportproofError(
+                    f"{key} gets {list(array.shape)} in the chain, but takes "
+                    f"{list(self.shapes[key])} on its own. Give it a `buffer`, or mend `axes`."
+                )
+        return arrays
 
     def _results(self, made: dict[str, dict[str, Array]]) -> Iterator[tuple[str, Array]]:
         """The outputs that go into no graph. Those of the last keep their plain names."""
