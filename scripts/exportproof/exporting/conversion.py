@@ -9,7 +9,7 @@ from exportproof.arrays import Arrays
 from exportproof.drivers.protocol import calls_made
 from exportproof.errors import ExportproofError, describe
 from exportproof.exporting.specs import Conversion, ExportSpec
-from exportproof.fixtures.axes import dynamic_signature, static_signature
+from exportproof.fixtures.axes import dynamic_signature, signature_of
 from exportproof.fixtures.building import cases_of
 from exportproof.formats.protocol import Exportable
 from exportproof.parts import MAIN
@@ -53,7 +53,7 @@ def exportables(source: Source, conversion: Conversion) -> dict[str, Exportable]
     models = {}
     for name, module in modules.items():
         example = examples[name]
-        signature, widened = static_signature(example), example
+        signature, widened = signature_of(example, {}), example
         if conversion.dynamic:
             run = functools.partial(call, name)
             signature, widened = dynamic_signature(task, example, run, conversion.inputs.rules)

@@ -24,6 +24,10 @@ class Pair:
     gates: Gates
     noise: Mapping[str, float]
 
+    def named(self, output: str) -> str:
+        """That output's name, or else the first's: a source may call its only one anything."""
+        return output if output in self.reference else next(iter(self.reference))
+
     def top(self, output: str) -> tuple[Array, Array]:
         """Both argmaxes over the last axis. Where the reference is a near tie, they are equal."""
         reference = self.reference[output]
@@ -34,9 +38,8 @@ class Pair:
 class AnswerCheck:
     """A check beyond the numeric gates. This one has none; `tasks.Task` inherits its methods."""
 
-    limits: ClassVar[
-        Mapping[str, float]
-    ] = {}  # gates at every precision, unless the user sets them
+    # Gates at every precision, unless the user sets them.
+    limits: ClassVar[Mapping[str, float]] = {}
 
     def compare(self, pair: Pair) -> Answer | None:
         """The task's own check of one case. The numeric gates apply whatever it says."""

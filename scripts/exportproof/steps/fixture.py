@@ -13,12 +13,12 @@ from exportproof.tasks.source import Source
 
 
 def run(spec: FixtureSpec, job: Job) -> None:
-    source = Source(spec.model, job.optional("checkpoint"))
+    source, sibling = Source(spec.model, job.optional("checkpoint")), job.optional("reference")
     signature, artifact, episode = None, None, None
     if folder := job.optional("artifact"):
         artifact = files.read(folder / "artifact.json", Artifact)
         if spec.stream:
-            return build_stream(spec, source, artifact, job.optional("reference"), job.out)
+            return build_stream(spec, source, artifact, sibling, job.out)
         episode = source.task.driver.record()  # its driver feeds each graph, and so fits none
         signature = artifact.inspection.inputs if artifact.inspection and not episode else None
         if artifact.file and artifact.baseline != "source":
@@ -26,12 +26,11 @@ def run(spec: FixtureSpec, job: Job) -> None:
     reference: Reference | None = None
     if source.checkpoint:
         reference = SourceReference(source)
-    elif sibling := job.optional("reference"):
+    elif sibling:
         reference = ArtifactReference(sibling, source.task)
     signature = signature and adapted(signature, spec, source.task, reference)
     build_fixture(spec, source, signature, reference, job.out, episode)
     if signature and artifact:
-        sibling = job.optional("reference")
         other = files.read(sibling / "artifact.json", Artifact) if sibling else None
         add_reading(job.out, signature, _classifier(artifact), _classifier(other))
     if artifact and artifact.baseline != "source":

@@ -1,31 +1,36 @@
 """What the tasks that pick a label share: the top label, and the error in probabilities."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from exportproof.arrays import Array
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import sigmoid, softmax
+from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.sources.pretrained import read_json
 from exportproof.tasks.protocol import Task
 
 
-def label_notes(task: Task) -> dict[str, Any]:
-    config = read_json(task, "config.json")
-    independent = config.get("problem_type") == "multi_label_classification"
-    return {"labels": config.get("id2label", {}), "independent": independent}
+class Classification(Task):
+    """A task whose answer is the top label of its logits."""
 
+    outputs: ClassVar = {"logits": OutputRule(argmax=True)}
 
-def logits_name(pair: Pair) -> str:
-    return "logits" if "logits" in pair.reference else next(iter(pair.reference))
+    def notes(self) -> dict[str, Any]:
+        config = read_json(self, "config.json")
+        independent = config.get("problem_type") == "multi_label_classification"
+        return {"labels": config.get("id2label", {}), "independent": independent}
+
+    def compare(self, pair: Pair) -> Answer:
+        return compare_labels(pair)
 
 
 def logit_rows(pair: Pair) -> tuple[Array, Array]:
     """The reference's and the port's logits, a row for each answer."""
-    name = logits_name(pair)
+    name = pair.named("logits")
     reference, port = np.atleast_1d(pair.reference[name], pair.port[name])
     return reference.reshape(-1, reference.shape[-1]), port.reshape(-1, port.shape[-1])
 
@@ -43,7 +48,7 @@ def compare_labels(pair: Pair) -> Answer:
         scores = (f"{values[0, 0]:.4g}" for values in logits)
         return Answer(next(scores), next(scores), tuple(problems), metrics)
 
-    tops = [top.reshape(-1) for top in pair.top(logits_name(pair))]
+    tops = [top.reshape(-1) for top in pair.top(pair.named("logits"))]
     row = int(np.argmax(tops[0] != tops[1]))
     wanted, given = (int(top[row]) for top in tops)
     names = [class_name(index, pair.notes) for index in (wanted, given)]
@@ -82,7 +87,7 @@ def labelled_classes(pair: Pair, count: int) -> set[int]:
 
 
 def _plain(label: str) -> str:
-    """pandas writes class 1 as 1.0 once any label in the column is missing."""
+    """A label as it is compared. pandas writes class 1 as 1.0 once any label is missing."""
     whole, _, fraction = label.strip().partition(".")
     if whole.lstrip("-").isdigit() and not fraction.strip("0"):
         return whole

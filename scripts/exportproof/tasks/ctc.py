@@ -20,7 +20,6 @@ from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import is_pretrained, load_model, load_part, read_json
-from exportproof.tasks.classification import logits_name
 from exportproof.tasks.protocol import Encoded, Extras, Task
 from exportproof.tasks.seeded import Sizes
 
@@ -102,7 +101,7 @@ class Ctc(Task):
         }
 
     def compare(self, pair: Pair) -> Answer:
-        output = logits_name(pair)
+        output = pair.named("logits")
         texts = _class_texts(pair.reference[output].shape[-1], pair.notes)
         wanted, given = (
             [_transcript(row, texts) for row in top.reshape(-1, top.shape[-1])]
@@ -143,7 +142,7 @@ class Ctc(Task):
         return read_audio(case.audio, self.rate)
 
     def _features(self, audio: Array, size: int) -> dict[str, Array]:
-        """Audio is cut or padded first, as some extractors ignore their padding arguments."""
+        """The inputs for audio that we cut or pad: some extractors ignore their own arguments."""
         audio = np.pad(audio[:size], (0, max(0, size - len(audio))))
         batch = self.extractor(audio, sampling_rate=self.rate, return_tensors="pt")
         return {name: np.asarray(values) for name, values in batch.items()}

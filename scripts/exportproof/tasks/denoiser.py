@@ -19,7 +19,7 @@ from exportproof.sources.selection import variant_in
 from exportproof.tasks import denoiser_inputs as unet
 from exportproof.tasks.array_task import ArrayTask
 from exportproof.tasks.denoiser_inputs import CONTEXT, Shapes
-from exportproof.tasks.extras import require_extra
+from exportproof.tasks.optional_packages import require_extra
 from exportproof.tasks.protocol import Encoded, Extras, arranged
 from exportproof.tasks.seeded import Sizes, seeded_inputs
 
@@ -34,7 +34,7 @@ class Denoiser(ArrayTask):
 
     @functools.cached_property
     def folder(self) -> Path | None:
-        """The UNet's own, in a whole pipeline or alone. None without a diffusers checkpoint."""
+        """The UNet's folder, in a whole pipeline or alone. None without a diffusers checkpoint."""
         places = (self.checkpoint / "unet", self.checkpoint) if self.checkpoint else ()
         return next((place for place in places if (place / "config.json").is_file()), None)
 
@@ -70,7 +70,7 @@ class Denoiser(ArrayTask):
         return module
 
     def seeded(self, sizes: Sizes, seed: int) -> Encoded:
-        """In the artifact's own sizes. The checkpoint's stand in for those that it leaves open."""
+        """A step's inputs in the artifact's sizes, or the checkpoint's where those are open."""
         signature = sizes.signature or ()
         names = [spec.name for spec in signature]
         if signature and not set(unet.REQUIRED) <= set(names):
@@ -94,7 +94,7 @@ class Denoiser(ArrayTask):
         return unet.in_layout(declared, inputs) if is_covered else inputs.get(declared.name)
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
-        """Not the latent's sides: the UNet branches on whether they halve evenly."""
+        """Batch and tokens. Not the latent's sides: the UNet branches on whether they halve."""
         axes = {name: {0: Axis("batch")} for name, array in inputs.items() if array.ndim}
         if CONTEXT in inputs:
             axes[CONTEXT][1 if inputs[CONTEXT].ndim == 3 else 3] = Axis("tokens")
@@ -116,7 +116,7 @@ class Denoiser(ArrayTask):
         return {OUTPUT: module(**arguments, added_cond_kwargs=added, return_dict=False)[0]}
 
     def compare(self, pair: Pair) -> Answer:
-        name = OUTPUT if OUTPUT in pair.reference else next(iter(pair.reference))
+        name = pair.named(OUTPUT)
         step = pair.notes.get("kind", "UNet")
         if "timestep" in pair.inputs:
             step += f" at timestep {pair.inputs['timestep'].flat[0]:g}"
@@ -124,7 +124,7 @@ class Denoiser(ArrayTask):
         return Answer(f"{step}: noise of RMS {ours:.4g}", f"{step}: noise of RMS {theirs:.4g}")
 
     def _shapes(self, sizes: Sizes) -> Shapes:
-        """In diffusers' layout."""
+        """Each input's shape, in diffusers' layout."""
         if self.config:
             refiner = read_json(self, "model_index.json").get("requires_aesthetics_score")
             usual: dict[str, Any] = unet.shapes_of(self.config, refiner, sizes.length)

@@ -24,7 +24,7 @@ AESTHETIC_SCORE = 6.0
 
 
 def shapes_of(config: Mapping[str, Any], refiner: bool | None, side: int | None) -> Shapes:
-    """From a UNet2DConditionModel's config. `refiner` is None where the pipeline does not say."""
+    """The inputs' shapes by a UNet's config. `refiner` is None where the pipeline does not say."""
     for key, covered in (
         ("class_embed_type", [None]),
         ("num_class_embeds", [None]),
@@ -68,7 +68,7 @@ def kind_of(shapes: Mapping[str, tuple[int, ...]]) -> str:
 
 
 def draw(shapes: Shapes, seed: int) -> dict[str, Array]:
-    """In diffusers' layout. Every value is exact in FP16, so that no port gets a rounded copy."""
+    """Inputs in diffusers' layout. Each is exact in FP16, so that no port gets a rounded copy."""
 
     def values(name: str, shape: tuple[int, ...]) -> Array:
         if name == "timestep":

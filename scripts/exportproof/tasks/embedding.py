@@ -69,7 +69,7 @@ class Embedding(TextTask):
 
     @functools.cached_property
     def longest(self) -> int:
-        """The stated limit holds even where the model has none of its own, as T5 has none."""
+        """The most tokens in a text: the stated limit, even where the model has none, as in T5."""
         stated = self.tokenizer.model_max_length
         has_limit = self.folder and modules_of(self.folder) and stated < NO_REAL_LIMIT
         return stated if has_limit and self.positions is None else super().longest
@@ -127,7 +127,7 @@ class Embedding(TextTask):
         return {"pooling": self.layout.modes, "skipped": self.skipped}
 
     def shared(self, reference: Arrays, port: Arrays) -> tuple[Arrays, Arrays]:
-        """A published graph gives the tokens, the pooled vector or both, under any names."""
+        """The outputs that both have: a graph gives tokens, a vector or both, under any names."""
         port = _with_flat_vectors(reference, port)
         ours = {role: _names(reference, role) for role in RANKS}
         theirs = {role: _names(port, role) for role in RANKS}

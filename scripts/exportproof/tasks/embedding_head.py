@@ -5,13 +5,13 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from exportproof.errors import ExportproofError, describe
-from exportproof.tasks.embedding_layout import Layout, Stage
+from exportproof.tasks.embedding_layout import HeadStage, Layout
 from exportproof.tasks.embedding_pooling import pool
 
 
 class SentenceHead(nn.Module):
     def __init__(self, layout: Layout, skipped: int):
-        """The first `skipped` tokens of each text are its prompt, and are not pooled."""
+        """Pooling and the later stages. A text's first `skipped` tokens are its prompt."""
         super().__init__()
         self.modes, self.width, self.skipped = layout.modes, layout.width, skipped
         self.stages = nn.Sequential(
@@ -29,7 +29,7 @@ class _Normalise(nn.Module):
 
 
 class _Dense(nn.Module):
-    def __init__(self, stage: Stage):
+    def __init__(self, stage: HeadStage):
         super().__init__()
         config = stage.settings
         # The config gives an import path. Only torch's own activations are taken from it.
@@ -48,7 +48,7 @@ class _Dense(nn.Module):
         return result if self.residual is None else result + self.residual(vectors)
 
 
-def _dense(stage: Stage) -> nn.Module:
+def _dense(stage: HeadStage) -> nn.Module:
     safe, pickled = stage.folder / "model.safetensors", stage.folder / "pytorch_model.bin"
     try:
         dense = _Dense(stage)

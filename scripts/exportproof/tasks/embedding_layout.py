@@ -28,7 +28,7 @@ POOLED = "sentence_embedding"
 
 
 @dataclass(frozen=True)
-class Stage:
+class HeadStage:
     """A Dense or a Normalize module, which works on the pooled vector."""
 
     kind: str
@@ -39,7 +39,7 @@ class Stage:
 @dataclass(frozen=True)
 class Layout:
     modes: list[str]
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[HeadStage] = field(default_factory=list)
     tokenizer: dict[str, Any] = field(default_factory=dict)  # attributes to set on it
     lower_case: bool = False
     prompt: str = ""  # the default one
@@ -48,22 +48,20 @@ class Layout:
 
 
 def transformer_folder(checkpoint: Path) -> Path:
-    """Older checkpoints keep the transformer in a folder of its own."""
+    """Where the transformer is: older checkpoints keep it in a folder of its own."""
     paths = (m["path"] for m in modules_of(checkpoint) if module_kind(m) == "Transformer")
     return checkpoint / next(paths, "")
 
 
 def read_layout(checkpoint: Path) -> Layout:
-    """Raises for anything that would make sentence-transformers give another vector."""
+    """A checkpoint's layout. What would make sentence-transformers give another vector raises."""
     modules, transformer = modules_of(checkpoint), transformer_folder(checkpoint)
     if not modules:
         return Layout(_default_modes(transformer))
     overall = read_settings(checkpoint, "config_sentence_transformers.json", dict)
     named = (read_settings(transformer, f"sentence_{name}_config.json", dict) for name in FAMILIES)
     own: dict[str, Any] = next(filter(None, named), {})
-    later = [
-        Stage(module_kind(m), checkpoint / m["path"], _settings(checkpoint, m)) for m in modules[1:]
-    ]
+    later = [_stage(checkpoint, m) for m in modules[1:]]
     if lacking := next(_uncovered(modules, {**overall, **own}, later), None):
         raise ExportproofError(
             f"The checkpoint has {lacking}, which `embedding` does not cover. Use `task: tensors` "
@@ -84,19 +82,20 @@ def read_layout(checkpoint: Path) -> Layout:
     )
 
 
-def _settings(checkpoint: Path, module: Mapping[str, Any]) -> dict[str, Any]:
-    return read_settings(checkpoint, str(Path(module["path"], "config.json")), dict)
+def _stage(checkpoint: Path, module: Mapping[str, Any]) -> HeadStage:
+    settings = read_settings(checkpoint, str(Path(module["path"], "config.json")), dict)
+    return HeadStage(module_kind(module), checkpoint / module["path"], settings)
 
 
 def _default_modes(transformer: Path) -> list[str]:
-    """As sentence-transformers pools a model that it did not save."""
+    """The pooling that sentence-transformers gives a model that it did not save."""
     config = read_settings(transformer, "config.json", dict)
     is_causal = (config.get("architectures") or [""])[0].endswith("ForCausalLM")
     return ["lasttoken" if is_causal and config.get("is_causal", True) else "mean"]
 
 
 def _uncovered(
-    modules: list[dict[str, Any]], settings: Mapping[str, Any], later: list[Stage]
+    modules: list[dict[str, Any]], settings: Mapping[str, Any], later: list[HeadStage]
 ) -> Iterator[str]:
     for position, module in enumerate(modules):
         kind = module_kind(module)

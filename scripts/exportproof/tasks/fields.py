@@ -13,7 +13,7 @@ def place(case: Case) -> str:
 
 
 def field(case: Case, key: str) -> Any:
-    """None where the case lacks it. A header may be in another letter case."""
+    """A case's field, under a header in any letter case. None where the case lacks it."""
     return case.fields.get(next((name for name in case.fields if plain_key(name) == key), key))
 
 

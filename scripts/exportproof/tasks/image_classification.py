@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,17 +13,11 @@ from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError
 from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
-from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import is_pretrained, load_model, load_part
-from exportproof.tasks.classification import (
-    compare_labels,
-    label_notes,
-    labelled_classes,
-    logit_rows,
-)
-from exportproof.tasks.protocol import Encoded, Extras, Task
+from exportproof.tasks.classification import Classification, labelled_classes, logit_rows
+from exportproof.tasks.protocol import Encoded, Extras
 from exportproof.tasks.seeded import Sizes
 
 if TYPE_CHECKING:
@@ -33,9 +27,7 @@ if TYPE_CHECKING:
 TOP = 5
 
 
-class ImageClassification(Task):
-    outputs: ClassVar = {"logits": OutputRule(argmax=True)}
-
+class ImageClassification(Classification):
     @functools.cached_property
     def processor(self) -> Any:
         # Pillow's even where torchvision is installed: the two resize to different pixels.
@@ -67,11 +59,8 @@ class ImageClassification(Task):
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
         return {name: {0: Axis("batch")} for name in inputs}
 
-    def notes(self) -> dict[str, Any]:
-        return label_notes(self)
-
     def compare(self, pair: Pair) -> Answer:
-        answer = compare_labels(pair)
+        answer = super().compare(pair)
         logits = logit_rows(pair)
         count = logits[0].shape[-1]
         if count <= TOP:

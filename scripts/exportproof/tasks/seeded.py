@@ -53,7 +53,7 @@ def seeded_inputs(signature: Signature, axes: Mapping[str, int], seed: int) -> d
 
 
 def _remaining(signature: Signature, axes: Mapping[str, int]) -> dict[str, int]:
-    """The key "*" sizes the one axis that no other key does. Of two, it would be a guess."""
+    """The size that "*" gives the one axis that no other key sizes. Of two, it would be a guess."""
     if "*" not in axes:
         return {}
     unsized = {

@@ -52,7 +52,7 @@ class TextTask(Task):
 
     @functools.cached_property
     def longest(self) -> int:
-        """A tokenizer that states no limit says 1e30, so the model is asked too."""
+        """The most tokens in a text. A tokenizer with no limit says 1e30, so the model is asked."""
         return int(min(self.tokenizer.model_max_length, self.positions or UNSTATED_LIMIT))
 
     @property
@@ -65,7 +65,7 @@ class TextTask(Task):
 
     @functools.cached_property
     def has_token_types(self) -> bool:
-        """DistilBERT has none, though its tokenizer is BERT's and makes them."""
+        """Whether the model takes token types. DistilBERT's tokenizer makes them in vain."""
         from transformers import MODEL_MAPPING
 
         if getattr(self.config, "type_vocab_size", None) == 0:

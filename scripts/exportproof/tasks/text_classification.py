@@ -1,23 +1,18 @@
 """`text-classification`: the top label must be equal, and the probabilities close."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
 from exportproof.arrays import Arrays
-from exportproof.judge.answers import Pair
-from exportproof.records.fixtures import OutputRule
-from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import load_model
-from exportproof.tasks.classification import compare_labels, label_notes
+from exportproof.tasks.classification import Classification
 from exportproof.tasks.text import TextTask
 
 if TYPE_CHECKING:
     from torch import nn
 
 
-class TextClassification(TextTask):
-    outputs: ClassVar = {"logits": OutputRule(argmax=True)}
-
+class TextClassification(TextTask, Classification):
     def load(self) -> "nn.Module":
         return load_model(self, "AutoModelForSequenceClassification")
 
@@ -27,9 +22,3 @@ class TextClassification(TextTask):
         if getattr(self.config, "pad_token_id", None) is None:
             return {name: {1: by_position[1]} for name, by_position in axes.items()}
         return axes
-
-    def notes(self) -> dict[str, Any]:
-        return label_notes(self)
-
-    def compare(self, pair: Pair) -> Answer:
-        return compare_labels(pair)

@@ -4,7 +4,8 @@ No task declares its columns. Each is watched while it encodes a case, a user's 
 """
 
 import json
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections import UserDict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from exportproof.cases.case import Case
@@ -16,7 +17,7 @@ INPUTS = ("text", "audio", "image", "tensors")
 
 
 def warnings_about(cases: Sequence[Case], task: Task) -> list[str]:
-    """Call it after the cases were encoded for the fixture, as it encodes some of them again."""
+    """The cases' own warnings, and one for unread columns. Some cases are encoded again for it."""
     warnings = list(dict.fromkeys(warning for case in cases for warning in case.warnings))
     alike: dict[tuple[str, ...], list[Case]] = {}
     for case in cases:
@@ -77,25 +78,13 @@ def _warning(unread: Sequence[str], missed: Sequence[str], cases: Sequence[Case]
 def _watched(case: Case, asked: set[str]) -> Case:
     """A copy that adds to `asked` the name of each input and field that is looked up in it."""
 
-    class Fields(MutableMapping[str, Any]):
-        def __init__(self) -> None:
-            self._values = dict(case.fields)
-
+    class Fields(UserDict[str, Any]):
         def __getitem__(self, name: str) -> Any:
             asked.add(name)
-            return self._values[name]
+            return self.data[name]
 
-        def __setitem__(self, name: str, value: Any) -> None:
-            self._values[name] = value
-
-        def __delitem__(self, name: str) -> None:
-            del self._values[name]
-
-        def __iter__(self) -> Iterator[str]:
-            return iter(self._values)
-
-        def __len__(self) -> int:
-            return len(self._values)
+        # UserDict's own would go to its data, past the watch.
+        __contains__ = Mapping.__contains__
 
         def __repr__(self) -> str:
             return repr(dict(self))
@@ -106,4 +95,4 @@ def _watched(case: Case, asked: set[str]) -> Case:
                 asked.add(name)
             return super().__getattribute__(name)
 
-    return Watched(**{**vars(case), "fields": Fields()})
+    return Watched(**{**vars(case), "fields": Fields(case.fields)})

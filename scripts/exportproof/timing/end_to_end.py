@@ -39,7 +39,7 @@ class EndToEnd:
         return self.outputs
 
     def _padded(self, name: str, inputs: Arrays) -> Array:
-        """The fixture lends its padding, and the inputs that only this artifact wants."""
+        """An input with the fixture's padding, or the fixture's own if only the artifact has it."""
         stored = self.stored[name]
         fresh = inputs.get(name, stored)
         if fresh.shape == stored.shape:

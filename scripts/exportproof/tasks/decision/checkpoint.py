@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from exportproof.errors import ExportproofError, describe
-from exportproof.tasks.extras import require_extra
+from exportproof.tasks.optional_packages import require_extra
 
 SETTINGS = "rl_agent_config.json"
 # Without its encoder/ or tokenizer/, laya would fetch them from the Hub at any revision.
@@ -37,7 +37,7 @@ def load_encoder(checkpoint: Path | None, settings: dict[str, Any]) -> Any:
 
 @contextlib.contextmanager
 def _copy_of(checkpoint: Path | None) -> Iterator[Path]:
-    """laya rewrites tokenizer_config.json as it loads."""
+    """A folder to load from, as laya rewrites tokenizer_config.json."""
     require_extra("decision", "laya")
     if checkpoint is None:
         raise ExportproofError("The task decision needs a Laya checkpoint as the model's `source`.")

@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from exportproof.tasks.portable import PortableOps
+from exportproof.tasks.export_safe_ops import ExportSafeOps
 
 
 def _top_probabilities(func: Callable[..., Any], /, p: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """With one option, laya takes 0 for the runner-up, in a branch that a trace would lose."""
+    """topk with a spare 0: laya's runner-up to one option, in a branch that a trace would lose."""
     return func(torch.cat([p, p[:, :1] * 0], 1), *args, **kwargs)
 
 
-class _DecisionOps(PortableOps):
-    replacements: ClassVar = {**PortableOps.replacements, Tensor.topk: _top_probabilities}
+class _DecisionOps(ExportSafeOps):
+    replacements: ClassVar = {**ExportSafeOps.replacements, Tensor.topk: _top_probabilities}
 
 
-def portable_forward(model: nn.Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def export_safe_forward(model: nn.Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     with _DecisionOps():
         logits, act_logits = model.forward(**inputs)
     return {"logits": logits, "act_logits": act_logits}

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
@@ -37,20 +36,14 @@ class Decision(Task):
     outputs: ClassVar = {"logits": OutputRule(mask="marker_mask"), "act_logits": OutputRule()}
     limits: ClassVar = {"max_probability_error": 0.01}
 
-    def __init__(
-        self,
-        checkpoint: Path | None = None,
-        options: Mapping[str, Any] | None = None,
-        trust_remote_code: bool = False,
-    ):
-        super().__init__(checkpoint, options, trust_remote_code)
-        self.settings = read_json(self, SETTINGS)
+    @functools.cached_property
+    def default_length(self) -> int:  # type: ignore[override]
         # At any shorter length, a static artifact would cut states that laya reads whole.
-        self.default_length: int = self.settings.get("max_len", 512)
+        return read_json(self, SETTINGS).get("max_len", 512)
 
     @functools.cached_property
     def encoder(self) -> Any:
-        return load_encoder(self.checkpoint, self.settings)
+        return load_encoder(self.checkpoint, read_json(self, SETTINGS))
 
     def load(self) -> "nn.Module":
         return load_model(self.checkpoint)
@@ -110,9 +103,9 @@ class Decision(Task):
 
     def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
         from exportproof.sources.rewiring import Rewired
-        from exportproof.tasks.decision.port import portable_forward
+        from exportproof.tasks.decision.port import export_safe_forward
 
-        return {MAIN: Rewired(module, portable_forward)}
+        return {MAIN: Rewired(module, export_safe_forward)}
 
     def compare(self, pair: Pair) -> Answer | None:
         if "questions" not in pair.notes:  # a stored reference has tensors alone

@@ -5,7 +5,7 @@ from typing import Any
 
 from exportproof.errors import ExportproofError, describe
 from exportproof.sources.pretrained import HasCheckpoint, read_json
-from exportproof.tasks.extras import require_extra
+from exportproof.tasks.optional_packages import require_extra
 
 SETTINGS = "gliner_config.json"
 COVERED = (

@@ -7,11 +7,11 @@ import torch
 from gliformer.encoders.omni import LayoutEncoder
 from torch import Tensor, nn
 
-from exportproof.tasks.portable import MASKED, PortableOps
+from exportproof.tasks.export_safe_ops import MASKED, ExportSafeOps
 
 
 class LabelScoringPort(nn.Module):
-    """It keeps the source's module paths, which a diagnosis names."""
+    """The encoder and the head, under the source's module paths, which a diagnosis names."""
 
     def __init__(self, model: Any):
         super().__init__()
@@ -31,7 +31,7 @@ class LabelScoringPort(nn.Module):
         length = mock.patch.object(
             LayoutEncoder, "_text_length", lambda ids, _: ids.shape[1], create=True
         )
-        with PortableOps(), length:
+        with ExportSafeOps(), length:
             tokens = self.token_rep_layer(input_ids=input_ids, attention_mask=attention_mask)
         parent, labels = (_at(tokens, where) for where in (parent_position, category_positions))
         fused = head.anchor_modeling.proj(torch.cat([parent.expand_as(labels), labels], -1))

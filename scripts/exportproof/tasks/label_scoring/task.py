@@ -81,7 +81,7 @@ class LabelScoring(Task):
         return [Encoded(inputs, notes=notes)]
 
     def example(self, case: Case, length: int | None) -> Arrays:
-        """The graph is the same for any text, and a case that is too long is refused later."""
+        """A short text, as the graph is the same for any. One that is too long is refused later."""
         return self.encode(Case("example", "a", fields={"labels": ["a"]}), length).inputs
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
@@ -100,7 +100,7 @@ class LabelScoring(Task):
         return Extras(variations=variations())
 
     def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
-        """The native model finds the markers itself: it is told only how many labels there are."""
+        """The native model's logits. It is told how many labels there are, and not where."""
         import torch
 
         ids, mask = inputs["input_ids"].long(), inputs["attention_mask"].long()
@@ -148,7 +148,7 @@ class LabelScoring(Task):
 
     @functools.cached_property
     def _mappings(self) -> Any:
-        """By the count of labels in each row. Cached, as torch's calls are timed."""
+        """gliformer's class mappings, by each row's count of labels. Cached, as calls are timed."""
 
         def mapping(counts: tuple[int, ...]) -> Any:
             rows = [(["a"], [str(slot) for slot in range(count)]) for count in counts]

@@ -29,14 +29,14 @@ def _attention(op: Op, /, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _clamp(op: Op, /, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    """With one bound, coremltools turns whole numbers into floats, which cannot index."""
+    """A clamp that keeps whole numbers. With one bound coremltools makes floats, unfit to index."""
     if x.is_floating_point() or max is not None or not isinstance(min, int):
         return op(x, min, max)
     return torch.maximum(x, torch.tensor(min, dtype=x.dtype))
 
 
-class PortableOps(TorchFunctionMode):
-    """For `Task.graphs` alone. The reference never runs under it, so its effect is checked."""
+class ExportSafeOps(TorchFunctionMode):
+    """A mode that swaps ops for tracing. The reference never runs under it, so it is checked."""
 
     replacements: ClassVar[Mapping[Op, Op]] = {
         Tensor.masked_fill: _masked_fill,

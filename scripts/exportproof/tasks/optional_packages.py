@@ -7,7 +7,7 @@ from exportproof.errors import ExportproofError
 
 
 def require_extra(extra: str, *packages: str) -> None:
-    """The step's result is then kept only while these packages keep their versions."""
+    """Check that the packages are installed, and tie the step's result to their versions."""
     watch.packages.update(packages)
     for package in packages:
         if importlib.util.find_spec(package) is None:
