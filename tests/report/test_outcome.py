@@ -12,7 +12,7 @@ SOURCE = {"artifact": "checkpoint", "backend": "torch", "format": "checkpoint"}
 
 
 def planned(*rows, backend_required=None):
-    options = BackendOptions.of("any")
+    options = BackendOptions.of("torch")
     return [
         (
             PlannedRow(

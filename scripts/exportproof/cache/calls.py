@@ -18,7 +18,7 @@ MEASURES = {"", "stat", "lstat", "getsize"}  # these learn more than that a file
 SUPPORTS = (os.supports_dir_fd, os.supports_effective_ids, os.supports_fd)
 
 
-class Call:
+class FileAccess:
     """One call of the user's code. A method for each audit event takes that event's arguments."""
 
     def __init__(self, sightings: Sightings, caller: authors.Caller):
@@ -117,31 +117,31 @@ class Call:
 
 
 EVENTS: dict[str, Callable[..., None]] = {
-    "open": Call.open,
-    "os.listdir": Call.listdir,
-    "os.scandir": Call.listdir,
-    "os.walk": Call.walk,
-    "glob.glob/2": Call.glob,
-    "pathlib.Path.glob": Call.match,
-    "pathlib.Path.rglob": Call.rglob,
-    "os.mkdir": Call.mkdir,
-    "os.remove": Call.remove,
-    "os.link": Call.link,
-    "os.rename": Call.rename,
-    "ctypes.dlopen": Call.dlopen,
-    "sqlite3.connect": Call.connect,
+    "open": FileAccess.open,
+    "os.listdir": FileAccess.listdir,
+    "os.scandir": FileAccess.listdir,
+    "os.walk": FileAccess.walk,
+    "glob.glob/2": FileAccess.glob,
+    "pathlib.Path.glob": FileAccess.match,
+    "pathlib.Path.rglob": FileAccess.rglob,
+    "os.mkdir": FileAccess.mkdir,
+    "os.remove": FileAccess.remove,
+    "os.link": FileAccess.link,
+    "os.rename": FileAccess.rename,
+    "ctypes.dlopen": FileAccess.dlopen,
+    "sqlite3.connect": FileAccess.connect,
 }
 # These raise no audit event, or one that leaves out `dir_fd`.
 UNAUDITED: dict[str, Callable[..., None]] = {
-    "stat": Call.stat,
-    "lstat": Call.stat,
-    "access": Call.access,
-    "readlink": Call.readlink,
+    "stat": FileAccess.stat,
+    "lstat": FileAccess.stat,
+    "access": FileAccess.access,
+    "readlink": FileAccess.readlink,
 }
 
 
 def patch(tell: Callable[..., None]) -> None:
-    """Have the functions of `os` call `tell(method of Call, *arguments)` first."""
+    """Have the functions of `os` call `tell(method of FileAccess, *arguments)` first."""
 
     def replace(name: str, before: Callable[..., None]) -> None:
         function = getattr(os, name)
@@ -159,7 +159,7 @@ def patch(tell: Callable[..., None]) -> None:
         tell(method, path, named.get("dir_fd"))
 
     def opening(path: object = None, flags: int = 0, *_: Any, **named: Any) -> None:
-        tell(Call.open, path, None, flags, named.get("dir_fd"))
+        tell(FileAccess.open, path, None, flags, named.get("dir_fd"))
 
     for name, method in UNAUDITED.items():
         replace(name, functools.partial(looking, method))

@@ -62,7 +62,7 @@ def start() -> None:
 def patch_readers() -> None:
     """Before a library can take a reference to an unpatched one."""
 
-    def note(call: calls.Call, opened: Callable[[], readers.Opened]) -> None:
+    def note(call: calls.FileAccess, opened: Callable[[], readers.Opened]) -> None:
         for path, flags in opened():
             call.open(path, None, flags)
 
@@ -164,7 +164,7 @@ def _tell(note: Callable[..., None], *arguments: object) -> None:
     try:
         if caller := authors.caller(threading.current_thread() is not threading.main_thread()):
             with suppress(OSError, TypeError, ValueError):  # the call is about to fail by itself
-                note(calls.Call(_state.sightings, caller), *arguments)
+                note(calls.FileAccess(_state.sightings, caller), *arguments)
     finally:
         _state.is_noting = False
 

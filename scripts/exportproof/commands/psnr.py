@@ -13,7 +13,7 @@ from exportproof.errors import ExportproofError
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FolderPsnr:
     psnr_db: dict[str, float]  # infinite for equal pictures
     left_out: dict[str, str]  # by name: why it has no figure
 
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     return int(not comparison.passes(floor))
 
 
-def compare_folders(reference: Path, port: Path) -> Comparison:
+def compare_folders(reference: Path, port: Path) -> FolderPsnr:
     import numpy as np
 
     from exportproof.cases.images import read_image
@@ -71,7 +71,7 @@ def compare_folders(reference: Path, port: Path) -> Comparison:
             figures[name] = decibels(255, rms(np.asarray(a, np.float64) - np.asarray(b)))
         else:
             left_out[name] = f"sizes differ: {a.width}×{a.height} and {b.width}×{b.height}"
-    return Comparison(figures, left_out)
+    return FolderPsnr(figures, left_out)
 
 
 def _images(folder: Path) -> list[Path]:
@@ -82,7 +82,7 @@ def _images(folder: Path) -> list[Path]:
     raise ExportproofError(f"{folder} holds no images.")
 
 
-def _as_table(comparison: Comparison, floor: float | None) -> str:
+def _as_table(comparison: FolderPsnr, floor: float | None) -> str:
     figures, below = comparison.psnr_db, comparison.below(floor)
     cells = {
         name: ("identical" if math.isinf(db) else f"{db:.2f} dB")
@@ -97,7 +97,7 @@ def _as_table(comparison: Comparison, floor: float | None) -> str:
     return "\n".join([*(f"{name:{width}}  {cell}" for name, cell in cells.items()), total])
 
 
-def _as_json(comparison: Comparison, floor: float | None) -> str:
+def _as_json(comparison: FolderPsnr, floor: float | None) -> str:
     figures = {name: None if math.isinf(db) else db for name, db in comparison.psnr_db.items()}
     report = {
         "passed": comparison.passes(floor),

@@ -57,7 +57,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Subgraph:
     """The nodes that make one value from those that were matched before it."""
 
     trace: Trace
@@ -72,43 +72,43 @@ class Stretch:
         return self.trace.values[self.value].reshape(self.source.shape)
 
 
-def explain(stretch: Stretch, precision: str) -> Cause:
-    error = relative_error(stretch.source, stretch.port)
+def explain(subgraph: Subgraph, precision: str) -> Cause:
+    error = relative_error(subgraph.source, subgraph.port)
     if precision != "fp32":
-        cause = _from_rounding(stretch, error) or _from_constants(stretch, error)
-        if cause := cause or _from_clipping(stretch):
+        cause = _from_rounding(subgraph, error) or _from_constants(subgraph, error)
+        if cause := cause or _from_clipping(subgraph):
             return cause
-    computing = [node for node in stretch.nodes if _computes(stretch.trace, node)]
+    computing = [node for node in subgraph.nodes if _computes(subgraph.trace, node)]
     weighted = [node for node in computing if node.op.lower() in WEIGHTED]
     is_one_layer = len(computing) <= 2  # a product and its bias
-    kind, detail = _without_one_node(stretch, precision, error, is_one_layer)
+    kind, detail = _without_one_node(subgraph, precision, error, is_one_layer)
     if is_one_layer and len(weighted) == 1:
         return Cause(kind, weighted[0], detail)
-    last = computing[-1] if computing else stretch.trace.producers.get(stretch.value)
+    last = computing[-1] if computing else subgraph.trace.producers.get(subgraph.value)
     return Cause(kind, last, detail, len(computing))
 
 
 def _without_one_node(
-    stretch: Stretch, precision: str, error: float, is_one_layer: bool
+    subgraph: Subgraph, precision: str, error: float, is_one_layer: bool
 ) -> tuple[Kind, str]:
-    rounded = stretch.with_fp16_weights() if precision == "fp16" else None
-    if rounded is not None and relative_error(rounded, stretch.port) < error / 2:
+    rounded = subgraph.with_fp16_weights() if precision == "fp16" else None
+    if rounded is not None and relative_error(rounded, subgraph.port) < error / 2:
         return "lost precision", "its weights do not survive rounding to FP16"
-    if pattern := _pattern(stretch.source, stretch.port, is_one_layer):
+    if pattern := _pattern(subgraph.source, subgraph.port, is_one_layer):
         return "different arithmetic", pattern
     if precision == "quantised" and error < QUANTISATION:
         return "lost precision", "it is quantised"
-    if error <= ROUNDING[precision] and not stretch.beyond_rounding:
+    if error <= ROUNDING[precision] and not subgraph.beyond_rounding:
         return "lost precision", "the rest of the model magnifies its rounding"
     return "different arithmetic", "" if math.isfinite(error) else "it gives NaN or infinity"
 
 
-def _from_rounding(stretch: Stretch, error: float) -> Cause | None:
-    trace, nodes = stretch.trace, stretch.nodes
+def _from_rounding(subgraph: Subgraph, error: float) -> Cause | None:
+    trace, nodes = subgraph.trace, subgraph.nodes
 
     def is_spoilt(rounded: int) -> bool:
-        again = trace.in_fp32(nodes[rounded:], stretch.value)
-        return relative_error(stretch.source, again) >= error / 2
+        again = trace.in_fp32(nodes[rounded:], subgraph.value)
+        return relative_error(subgraph.source, again) >= error / 2
 
     if not nodes or is_spoilt(0):
         return None
@@ -148,23 +148,23 @@ def _from_operands(trace: Trace, node: Node) -> Cause | None:
     return None
 
 
-def _from_constants(stretch: Stretch, error: float) -> Cause | None:
-    trace = stretch.trace
+def _from_constants(subgraph: Subgraph, error: float) -> Cause | None:
+    trace = subgraph.trace
     if math.isinf(error):
-        for node in trace.ancestors([stretch.value]):
+        for node in trace.ancestors([subgraph.value]):
             constants = (values for _, values in _real_constants(trace, [node]))
             results = (trace.values[name] for name in node.outputs if name in trace.values)
             if any(a.dtype == np.float16 and np.isinf(a).any() for a in constants):
-                largest = peak(stretch.source)
+                largest = peak(subgraph.source)
                 constant = f"of size {number(largest)} " if largest > FP16_LARGEST else ""
                 return Cause(
                     "overflow",
                     node,
                     f"a constant {constant}became infinite, as FP16 ends at 65,504",
                 )
-            if node not in stretch.nodes and any(np.isinf(a).any() for a in results):
+            if node not in subgraph.nodes and any(np.isinf(a).any() for a in results):
                 return Cause("overflow", node, "it gives infinity, as FP16 ends at 65,504")
-    for node, values in _real_constants(trace, stretch.nodes):
+    for node, values in _real_constants(trace, subgraph.nodes):
         if values.dtype != np.float16 or peak(values) >= FP16_SMALLEST_NORMAL:
             continue
         if values.size == 1 and node.op.lower() in GUARDED:
@@ -187,10 +187,10 @@ def _guards_tiny_values(trace: Trace, node: Node) -> bool:
     return False
 
 
-def _from_clipping(stretch: Stretch) -> Cause | None:
+def _from_clipping(subgraph: Subgraph) -> Cause | None:
     """A static quantiser cuts off whatever its calibration did not see."""
-    trace = stretch.trace
-    for node in (node for node in stretch.nodes if node.op == "QuantizeLinear"):
+    trace = subgraph.trace
+    for node in (node for node in subgraph.nodes if node.op == "QuantizeLinear"):
         scale, zero = (*map(trace.constant, node.inputs[1:]), None)[:2]
         if scale is None or zero is None or scale.size > 1 or zero.dtype.kind not in "iu":
             continue

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from exportproof.arrays import Array, Arrays
-from exportproof.diagnose.causes import Stretch, explain
+from exportproof.diagnose.causes import Subgraph, explain
 from exportproof.diagnose.figures import percent, relative_error
 from exportproof.diagnose.locating import GROSS, ROUNDING, Origin, Splices, locate
 from exportproof.diagnose.matching import Match, match
-from exportproof.diagnose.replay import Call, Point, Replay
+from exportproof.diagnose.replay import ModuleCall, Replay, TracePoint
 from exportproof.diagnose.rounding import Roundings
 from exportproof.diagnose.scopes import Scopes, lineage
 from exportproof.diagnose.symptom import Symptom
@@ -86,14 +86,14 @@ class Comparison:
         return dataclasses.replace(blank, explanation=text, fidelity="exact")
 
     def _from(self, origin: Origin, blank: Diagnosis, precision: str, traced: str) -> Diagnosis:
-        stretch, owners = self._stretch(origin.position), self._owners(origin.position)
-        stretch = dataclasses.replace(stretch, beyond_rounding=blank.fidelity == "approximate")
-        if detour := self._detour(origin, stretch, precision):
+        subgraph, owners = self._subgraph(origin.position), self._owners(origin.position)
+        subgraph = dataclasses.replace(subgraph, beyond_rounding=blank.fidelity == "approximate")
+        if detour := self._detour(origin, subgraph, precision):
             cause = explain(detour, precision)
             culprit = self.scopes.of.get(cause.node) if cause.node else None
             place = f"in {culprit}" if culprit else f"on the way into {owners[0]}"
         else:
-            cause = explain(stretch, precision)
+            cause = explain(subgraph, precision)
             culprit = self._culprit(owners, cause.node)
             place = _place(culprit, owners)
         return dataclasses.replace(
@@ -120,14 +120,14 @@ class Comparison:
             blank, explanation=text, cause="lost precision" if rounded else None
         )
 
-    def _stretch(self, position: int) -> Stretch:
+    def _subgraph(self, position: int) -> Subgraph:
         earlier = [match.value for match in self.matches[:position]]
         value = self.matches[position].value if position < len(self.matches) else self.row.output
         nodes = self.trace.ancestors([value], set(self.trace.ancestors(earlier)))
         rounded = partial(self._with_fp16_weights, position)
-        return Stretch(self.trace, nodes, value, self._source_at(position), rounded)
+        return Subgraph(self.trace, nodes, value, self._source_at(position), rounded)
 
-    def _detour(self, origin: Origin, stretch: Stretch, precision: str) -> Stretch | None:
+    def _detour(self, origin: Origin, subgraph: Subgraph, precision: str) -> Subgraph | None:
         """Nodes that change a module's input on its way in, as a live dropout does."""
         if origin.position == len(self.matches):
             return None
@@ -138,7 +138,7 @@ class Comparison:
             return None
         values, entering = self.trace.values, self.scopes.entering(module)
         least = max(found.own_error / GROSS, ROUNDING[precision])
-        for node in (node for node in stretch.nodes if node.op not in QUANTISING):
+        for node in (node for node in subgraph.nodes if node.op not in QUANTISING):
             for name in (name for name in node.outputs if name in entering and name in values):
                 # Without a scope, the node might be the first half of the module itself.
                 whole = all(user.op.lower() in WEIGHTED for user in self.trace.consumers[name])
@@ -146,8 +146,8 @@ class Comparison:
                     before
                 ].shape
                 if apart and relative_error(values[before], values[name]) > least:
-                    nodes = [n for n in self.trace.ancestors([name]) if n in stretch.nodes]
-                    return Stretch(self.trace, nodes, name, values[before], lambda: None)
+                    nodes = [n for n in self.trace.ancestors([name]) if n in subgraph.nodes]
+                    return Subgraph(self.trace, nodes, name, values[before], lambda: None)
         return None
 
     def _source_at(self, position: int) -> Array:
@@ -156,7 +156,7 @@ class Comparison:
         wanted = self.matches[position].point if position < len(self.matches) else None
         found = []
 
-        def splice(point: Point, tensor: Array) -> Array | None:
+        def splice(point: TracePoint, tensor: Array) -> Array | None:
             if point is wanted:
                 found.append(tensor.copy())
             if point not in names:
@@ -184,7 +184,7 @@ class Comparison:
     def _owners(self, position: int) -> list[str]:
         """The module at a match, and those before it whose results have no value of their own."""
         if position < len(self.matches):
-            point: Point | None = self.matches[position].point
+            point: TracePoint | None = self.matches[position].point
         else:
             last = self.replay.points[-1:]
             if not last or any(match.point is last[0] for match in self.matches):
@@ -231,9 +231,9 @@ def _place(culprit: str | None, owners: Sequence[str]) -> str:
 
 def _series(matches: Sequence[Match]) -> tuple[LayerError, ...]:
     """One entry for each call of a module that computes something itself, as it ends."""
-    calls: dict[Call, list[Match]] = {}
+    calls: dict[ModuleCall, list[Match]] = {}
     for found in matches:
-        if found.point.roles[0][:2] != (Call("", 0), "in"):
+        if found.point.roles[0][:2] != (ModuleCall("", 0), "in"):
             calls[found.point.owner] = [*calls.pop(found.point.owner, []), found]
     return tuple(
         LayerError(

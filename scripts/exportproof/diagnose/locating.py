@@ -14,7 +14,7 @@ import numpy as np
 
 from exportproof.arrays import Array
 from exportproof.diagnose.matching import Match
-from exportproof.diagnose.replay import Point, Replay
+from exportproof.diagnose.replay import Replay, TracePoint
 from exportproof.diagnose.scopes import lineage
 from exportproof.diagnose.symptom import Symptom
 from exportproof.diagnose.trace import Values
@@ -47,7 +47,7 @@ class Splices:
         if count not in self._outputs:
             names = {match.point: match.value for match in self.matches[:count]}
 
-            def splice(point: Point, _: Array) -> Array | None:
+            def splice(point: TracePoint, _: Array) -> Array | None:
                 return self.values[names[point]] if point in names else None
 
             try:

@@ -15,7 +15,7 @@ import numpy as np
 
 from exportproof.arrays import Array
 from exportproof.diagnose.figures import peak, relative_error
-from exportproof.diagnose.replay import Point, Replay
+from exportproof.diagnose.replay import Replay, TracePoint
 from exportproof.diagnose.scopes import Scopes
 from exportproof.formats.findings import FP16_LARGEST
 from exportproof.judge.metrics import MASK_CONSTANT
@@ -29,7 +29,7 @@ CLEARLY = 3  # times nearer
 
 @dataclass(frozen=True)
 class Match:
-    point: Point
+    point: TracePoint
     value: str
     own_error: float  # with the port's values in place of all the earlier points
     error: float  # against the source left alone
@@ -46,7 +46,7 @@ def match(replay: Replay, scopes: Scopes) -> tuple[list[Match], dict[str, Array]
     return matches, outputs
 
 
-def _refuted(matches: Sequence[Match]) -> set[Point]:
+def _refuted(matches: Sequence[Match]) -> set[TracePoint]:
     """Points whose value only looked right, such as one with two axes of one size swapped.
 
     A real error carries on. After a false one the port is sound again, and it is the source, fed
@@ -61,13 +61,13 @@ def _refuted(matches: Sequence[Match]) -> set[Point]:
 
 
 def _follow(
-    replay: Replay, matcher: "_Matcher", left_out: set[Point]
+    replay: Replay, matcher: "_Matcher", left_out: set[TracePoint]
 ) -> tuple[list[Match], dict[str, Array]]:
     values = matcher.scopes.trace.values
     matcher.taken.clear()
-    chosen: dict[Point, tuple[str, float]] = {}
+    chosen: dict[TracePoint, tuple[str, float]] = {}
 
-    def follow(point: Point, tensor: Array) -> Array | None:
+    def follow(point: TracePoint, tensor: Array) -> Array | None:
         if point in left_out or (name := matcher.choose(point, tensor)) is None:
             return None
         chosen[point] = name, relative_error(tensor, values[name])
@@ -80,7 +80,7 @@ def _follow(
     replay.run(follow)
     matches = []
 
-    def measure(point: Point, tensor: Array) -> None:
+    def measure(point: TracePoint, tensor: Array) -> None:
         if point in chosen and values[chosen[point][0]].size == tensor.size:
             name, own = chosen[point]
             matches.append(
@@ -102,16 +102,16 @@ class _Matcher:
                 self.shapes[name] = value.shape
                 sketches[value.size].append(_sketch(value))
         self.sketches = {size: np.stack(rows) for size, rows in sketches.items()}
-        self.surveyed: dict[Point, dict[str, float]] = {}
+        self.surveyed: dict[TracePoint, dict[str, float]] = {}
         self.nearest: dict[str, tuple[float, int]] = {}  # by value: its likeliest point
         self.taken: set[str] = set()
 
-    def survey(self, point: Point, tensor: Array) -> None:
+    def survey(self, point: TracePoint, tensor: Array) -> None:
         self.surveyed[point] = self._distances(tensor)
         for name, distance in self.surveyed[point].items():
             self.nearest[name] = min(self.nearest.get(name, (ALIKE, -1)), (distance, point.index))
 
-    def choose(self, point: Point, tensor: Array) -> str | None:
+    def choose(self, point: TracePoint, tensor: Array) -> str | None:
         distances = {n: d for n, d in self._distances(tensor).items() if self._is_free(n, point)}
         hinted, passed = self._hints(point, tensor, distances)
         loosest = ALIKE if tensor.size >= FEW_VALUES else SAME
@@ -132,7 +132,7 @@ class _Matcher:
             self.taken.add(best)
         return best
 
-    def _is_free(self, name: str, point: Point) -> bool:
+    def _is_free(self, name: str, point: TracePoint) -> bool:
         """A convolution with a batch norm folded in gives the norm's output, and not its own."""
         distance, index = self.nearest.get(name, (ALIKE, -1))
         return (
@@ -140,7 +140,7 @@ class _Matcher:
         )
 
     def _hints(
-        self, point: Point, tensor: Array, free: dict[str, float]
+        self, point: TracePoint, tensor: Array, free: dict[str, float]
     ) -> tuple[list[str], set[str]]:
         """The values on the border of the point's modules; and those before it, which then lose."""
         for side in ("out", "in"):

@@ -17,28 +17,28 @@ from exportproof.arrays import Array, Arrays
 from exportproof.tasks.source import Source
 
 
-class Call(NamedTuple):
+class ModuleCall(NamedTuple):
     module: str  # "" is the model itself
     number: int
 
 
 class Role(NamedTuple):
-    call: Call
+    call: ModuleCall
     side: Literal["in", "out"]
     position: int
 
 
 @dataclass(eq=False)
-class Point:
+class TracePoint:
     """One real-valued tensor, which is often one module's output and the next one's input."""
 
     index: int
-    owner: Call  # whose own code made it
+    owner: ModuleCall  # whose own code made it
     roles: list[Role] = field(default_factory=list)
 
 
 # It is shown each point's values, and may return others to go on with.
-Visitor = Callable[[Point, Array], Array | None]
+Visitor = Callable[[TracePoint, Array], Array | None]
 
 
 class Replay:
@@ -47,8 +47,8 @@ class Replay:
     def __init__(self, source: Source, inputs: Arrays):
         self.source, self.inputs = source, inputs
         self.modules = dict(source.module.named_modules())
-        self.points: list[Point] = []
-        self._by_role: dict[Role, Point] = {}
+        self.points: list[TracePoint] = []
+        self._by_role: dict[Role, TracePoint] = {}
 
     def run(self, visit: Visitor) -> dict[str, Array]:
         run = _Run(self.points, self._by_role, visit)
@@ -67,22 +67,22 @@ class Replay:
     def is_leaf(self, path: str) -> bool:
         return all(name == "parametrizations" for name, _ in self.modules[path].named_children())
 
-    def first_input(self, call: Call) -> Point | None:
+    def first_input(self, call: ModuleCall) -> TracePoint | None:
         entering = (p for p in self.points for r in p.roles if (r.call, r.side) == (call, "in"))
         return next(entering, None)
 
 
 class _Run:
-    def __init__(self, points: list[Point], by_role: dict[Role, Point], visit: Visitor):
+    def __init__(self, points: list[TracePoint], by_role: dict[Role, TracePoint], visit: Visitor):
         self.points, self.by_role, self.visit = points, by_role, visit
         self.is_first = not points
         self.calls: Counter[str] = Counter()
-        self.stack = [Call("", 0)]
+        self.stack = [ModuleCall("", 0)]
         # By tensor: its version, which an op in place raises; its point; and its replacement.
         self.seen = WeakTensorKeyDictionary()
 
     def enter(self, path: str, _: nn.Module, args: Any, kwargs: Any) -> Any:
-        call = Call(path, self.calls[path])
+        call = ModuleCall(path, self.calls[path])
         self.calls[path] += 1
         arguments = self._pass((args, kwargs), call, "in")
         self.stack.append(call)
@@ -93,7 +93,7 @@ class _Run:
         self.stack.pop()
         return result
 
-    def _pass(self, tree: Any, call: Call, side: Literal["in", "out"]) -> Any:
+    def _pass(self, tree: Any, call: ModuleCall, side: Literal["in", "out"]) -> Any:
         leaves, layout = pytree.tree_flatten(tree)
         passed = [
             self._tensor(leaf, Role(call, side, position)) if _is_real(leaf) else leaf
@@ -110,7 +110,7 @@ class _Run:
                 point.roles.append(role)
             return tensor if replacement is None else replacement
         if self.is_first:
-            self.by_role[role] = Point(len(self.points), self.stack[-1], [role])
+            self.by_role[role] = TracePoint(len(self.points), self.stack[-1], [role])
             self.points.append(self.by_role[role])
         if (point := self.by_role.get(role)) is None:
             return tensor

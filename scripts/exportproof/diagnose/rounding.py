@@ -14,7 +14,7 @@ from exportproof.arrays import Array
 from exportproof.diagnose.figures import relative_error
 from exportproof.diagnose.locating import Origin
 from exportproof.diagnose.matching import Match
-from exportproof.diagnose.replay import Point, Replay
+from exportproof.diagnose.replay import Replay, TracePoint
 from exportproof.diagnose.symptom import Symptom
 from exportproof.diagnose.trace import Node, Trace
 from exportproof.sources.modes import in_fp64
@@ -88,7 +88,7 @@ class Roundings:
     def _follow(self, see: Callable[[int, Array], None]) -> None:
         """Shows what the source makes of the port's values, at one match after another."""
 
-        def visit(point: Point, tensor: Array) -> Array | None:
+        def visit(point: TracePoint, tensor: Array) -> Array | None:
             if (position := self.positions.get(point)) is None:
                 return None
             see(position, tensor)

@@ -27,13 +27,13 @@ QUIET, MEASURABLE = 3e-6, 1e-5
 
 
 @dataclass(frozen=True)
-class Finding:
+class FidelityFinding:
     fidelity: Fidelity | None
     sample: SampleResult | None = None  # where the error is the most roundings
     output: OutputResult | None = None
 
 
-def from_outputs(samples: Sequence[SampleResult]) -> Finding:
+def from_outputs(samples: Sequence[SampleResult]) -> FidelityFinding:
     measured = [
         (sample, output)
         for sample in samples
@@ -41,14 +41,14 @@ def from_outputs(samples: Sequence[SampleResult]) -> Finding:
         if output.compared and not output.random
     ]
     if not measured:
-        return Finding(None)
+        return FidelityFinding(None)
     beyond = [pair for pair in measured if is_beyond_rounding(pair[1])]
     worst = max(beyond or measured, key=lambda pair: pair[1].roundings or 0)
     if beyond:
-        return Finding("approximate", *worst)
+        return FidelityFinding("approximate", *worst)
     is_exact = all(is_rounding(output, sample.kind) for sample, output in measured)
     is_random = any(output.random for sample in samples for output in sample.outputs)
-    return Finding("exact" if is_exact and not is_random else None, *worst)
+    return FidelityFinding("exact" if is_exact and not is_random else None, *worst)
 
 
 def is_rounding(output: OutputResult, kind: SampleKind) -> bool:
@@ -63,7 +63,7 @@ def is_beyond_rounding(output: OutputResult) -> bool:
     return output.noise is not None and is_large and (output.relative_error or 0) > MEASURABLE
 
 
-def with_finding(parity: Parity, finding: Finding) -> Parity:
+def with_finding(parity: Parity, finding: FidelityFinding) -> Parity:
     """A passing row, with what its outputs tell."""
     sample, output = finding.sample, finding.output
     if finding.fidelity != "approximate" or sample is None or output is None:

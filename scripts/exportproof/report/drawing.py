@@ -18,8 +18,8 @@ from exportproof.report.figures import (
     FigureData,
     LatencyFigure,
     LayersFigure,
-    Point,
     TradeOffFigure,
+    TradeOffPoint,
     drawable,
 )
 
@@ -88,7 +88,7 @@ def _latency(figure: Figure, data: LatencyFigure) -> None:
 
 
 def _trade_off(figure: Figure, data: TradeOffFigure) -> None:
-    measures: dict[str, Callable[[Point], float | None]] = {
+    measures: dict[str, Callable[[TradeOffPoint], float | None]] = {
         "Size (MB)": lambda point: point.size_bytes and point.size_bytes / 1e6,
         "p50 (ms), of rows timed on the same input": lambda point: point.p50,
     }

@@ -37,7 +37,7 @@ class LatencyFigure:
 
 
 @dataclass(frozen=True)
-class Point:
+class TradeOffPoint:
     label: str
     artifact: str
     backend: str
@@ -51,7 +51,7 @@ class Point:
 @dataclass(frozen=True)
 class TradeOffFigure:
     title: str
-    points: tuple[Point, ...]
+    points: tuple[TradeOffPoint, ...]
 
 
 @dataclass(frozen=True)
@@ -136,16 +136,16 @@ def culprit_at(diagnosis: Diagnosis) -> int | None:
     return None
 
 
-def _points(rows: Sequence[Row]) -> tuple[Point, ...]:
+def _points(rows: Sequence[Row]) -> tuple[TradeOffPoint, ...]:
     common = common_input(rows)
     points = []
     for row in rows:
         comparable = bool(row.timings) and row.timings[0].input_sha256 == common
         p50 = row.timings[0].latency_ms.p50 if comparable else None
         if row.max_abs_error is not None and (row.size_bytes or p50):
-            names = (_label(row), row.artifact, row.backend)
+            names, error = (_label(row), row.artifact, row.backend), drawable(row.max_abs_error)
             marks = (row.execution == "emulated", _fails(row))
-            points.append(Point(*names, drawable(row.max_abs_error), row.size_bytes, p50, *marks))
+            points.append(TradeOffPoint(*names, error, row.size_bytes, p50, *marks))
     return tuple(points)
 
 

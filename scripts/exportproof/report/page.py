@@ -22,7 +22,7 @@ MOST_WORDS = 400  # matching longer answers word by word is slow, and nobody rea
 
 
 @dataclass(frozen=True)
-class Case:
+class ShownCase:
     result: SampleResult
     error: float | None
     text: str | None  # the start of what the model was given, where that is text
@@ -40,22 +40,22 @@ class Layers:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ShownRow:
     anchor: str
     row: Row
     stored: RowRecords
-    cases: list[Case]
+    cases: list[ShownCase]
     layers: Layers | None
 
 
 @dataclass(frozen=True)
-class Section:
+class ModelSection:
     """One model on one host."""
 
     model: str
     host: str
     source: str | None
-    entries: dict[str, Entry]  # by artifact/backend
+    entries: dict[str, ShownRow]  # by artifact/backend
     best: Recommendation | None
     bars: tuple[figures.Bar, ...]
     trade_off: str | None  # a PNG in base64
@@ -82,9 +82,9 @@ def page(report: Report, drawn: Mapping[str, bytes]) -> str:
     )
 
 
-def _sections(report: Report, drawn: Mapping[str, bytes]) -> list[Section]:
+def _sections(report: Report, drawn: Mapping[str, bytes]) -> list[ModelSection]:
     entries = [
-        Entry(f"row-{i}", row, stored, _worst_cases(stored), _layers(stored.diagnosis))
+        ShownRow(f"row-{i}", row, stored, _worst_cases(stored), _layers(stored.diagnosis))
         for i, (row, stored) in enumerate(report.rows(), 1)
     ]
     best = {(found.model, found.host): found for found in report.summary.recommendations}
@@ -92,7 +92,7 @@ def _sections(report: Report, drawn: Mapping[str, bytes]) -> list[Section]:
     for (model, host), group in itertools.groupby(entries, lambda e: (e.row.model, e.row.host)):
         own = {entry.row.port: entry for entry in group}
         picture = drawn.get(f"{figures.FOLDER}/{model}/{host}/error-size-speed.png")
-        section = Section(
+        section = ModelSection(
             model,
             host,
             prose.source_of([entry.stored for entry in own.values()]),
@@ -105,7 +105,7 @@ def _sections(report: Report, drawn: Mapping[str, bytes]) -> list[Section]:
     return sections
 
 
-def _worst_cases(stored: RowRecords) -> list[Case]:
+def _worst_cases(stored: RowRecords) -> list[ShownCase]:
     """Wrong answers first, then other faults, then the largest errors; cases before probes."""
 
     def error(result: SampleResult) -> float | None:
@@ -131,7 +131,7 @@ def _worst_cases(stored: RowRecords) -> list[Case]:
         start = (
             text[:MOST_LETTERS] + "…" * (len(text) > MOST_LETTERS) if type(text) is str else None
         )
-        cases.append(Case(result, error(result), start, *sides))
+        cases.append(ShownCase(result, error(result), start, *sides))
     return cases
 
 

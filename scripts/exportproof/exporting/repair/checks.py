@@ -39,7 +39,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     check: Check
     result: SampleResult
     error: float  # relative, in the worst output
@@ -90,7 +90,7 @@ class Checks:
             for s in self.signature
         }
 
-    def outcomes(self, port: Port, checks: Iterable[Check]) -> list[Outcome]:
+    def outcomes(self, port: Port, checks: Iterable[Check]) -> list[CheckResult]:
         found = []
         for check in checks:
             inputs, reference = check.load()
@@ -103,10 +103,10 @@ class Checks:
                 and name not in self.judge.ignored
             ]
             result = self.judge.sample(check.sample, inputs, reference, outputs)
-            found.append(Outcome(check, result, max(errors, default=0.0)))
+            found.append(CheckResult(check, result, max(errors, default=0.0)))
         return found
 
-    def passed(self, outcomes: Sequence[Outcome]) -> bool:
+    def passed(self, outcomes: Sequence[CheckResult]) -> bool:
         answers = [outcome.result.answer for outcome in outcomes if outcome.result.answer]
         overall = self.judge.task.summarise(answers)[1] if answers else []
         return not (overall or any(outcome.result.problems for outcome in outcomes))

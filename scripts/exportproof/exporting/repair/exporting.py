@@ -10,9 +10,9 @@ from coremltools.converters.mil.mil import Program
 from exportproof.cache.digests import files_under
 from exportproof.errors import UnavailableError
 from exportproof.executors.mil import MilExecutor
-from exportproof.exporting.repair.checks import Checks, Outcome
+from exportproof.exporting.repair.checks import CheckResult, Checks
 from exportproof.exporting.repair.recipes import PLAIN, Recipe
-from exportproof.exporting.repair.search import SEED, Search
+from exportproof.exporting.repair.search import SEED, RecipeSearch
 from exportproof.exporting.specs import Conversion
 from exportproof.formats.coreml.conversion import lower, to_program, trace
 from exportproof.formats.coreml.inspection import inspect
@@ -86,7 +86,7 @@ def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
     outcomes = checks.outcomes(package.load().run, checks.deciding)
     if checks.passed(outcomes):
         return 1, None
-    search = Search(package.program, checks)
+    search = RecipeSearch(package.program, checks)
     for _ in range(ROUNDS):
         if not search.learn(package.recipe, outcomes):
             return 1 + search.trials, (
@@ -107,7 +107,7 @@ def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
     )
 
 
-def _first_problem(outcomes: Sequence[Outcome]) -> str:
+def _first_problem(outcomes: Sequence[CheckResult]) -> str:
     results = (outcome.result for outcome in outcomes)
     problems = (f"on {result.name}, {result.problems[0]}." for result in results if result.problems)
     return next(problems, "the task's own check over all cases fails.")

@@ -18,13 +18,13 @@ from exportproof.formats.coreml.scopes import module_of, selects
 from exportproof.records.artifacts import Selector
 
 
-class Allowance(NamedTuple):
+class Fp32Share(NamedTuple):
     work: float  # the share of the multiply-adds that may be in FP32
     size: float  # by how much the file may outgrow plain FP16
 
 
 # A search leaves one only if nothing in it will do. The last ends short of everything in FP32.
-ALLOWANCES = (Allowance(0.5, 0.1), Allowance(0.5, 0.25), Allowance(1 - 1e-9, 1.0))
+ALLOWANCES = (Fp32Share(0.5, 0.1), Fp32Share(0.5, 0.25), Fp32Share(1 - 1e-9, 1.0))
 # Prices, where 1 is the first allowance's work or size. An FP32 op also costs casts, and cannot
 # run on the Neural Engine; and a recipe is to be read by people.
 ALL_OPS, ONE_SELECTOR = 0.3, 0.03
@@ -99,7 +99,7 @@ class Recipes:
             yield list({recipe.kept: recipe for recipe in recipes}.values())
 
     def _climb(
-        self, scores: Array, price: Array, allowance: Allowance
+        self, scores: Array, price: Array, allowance: Fp32Share
     ) -> Iterator[tuple[float, list[int]]]:
         """Add the selector that removes the most error for its price, until none fits."""
         chosen: list[int] = []
@@ -109,7 +109,7 @@ class Recipes:
             chosen, rest = [*chosen, best], rest & (self._members[best] == 0)
             yield float(np.sqrt(scores[rest].sum())), chosen
 
-    def _fits(self, rest: Array, allowance: Allowance) -> Array:
+    def _fits(self, rest: Array, allowance: Fp32Share) -> Array:
         """Which selectors can be added, when `rest` marks the ops that are still in FP16."""
         work, size = (
             cost[~rest].sum() + self._members @ (cost * rest) for cost in (self._work, self._size)
@@ -117,7 +117,7 @@ class Recipes:
         leaves_some = self._members @ rest < rest.sum()
         return (work <= allowance.work) & (size <= allowance.size + 1e-9) & leaves_some
 
-    def _simplified(self, chosen: list[int], allowance: Allowance) -> list[int]:
+    def _simplified(self, chosen: list[int], allowance: Fp32Share) -> list[int]:
         """Put one wider selector in place of several, where that costs less than they do."""
         while True:
             members = self._members[chosen]

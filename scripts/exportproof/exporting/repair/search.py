@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from coremltools.converters.mil.mil import Operation, Program
 
-from exportproof.exporting.repair.checks import MARGINS, Check, Checks, Outcome
+from exportproof.exporting.repair.checks import MARGINS, Check, CheckResult, Checks
 from exportproof.exporting.repair.recipes import Recipe, Recipes
 from exportproof.exporting.repair.simulation import Simulator
 
@@ -17,7 +17,7 @@ VARIATIONS, SEED = 5, 0
 AMPLE, FAIR = MARGINS[0], MARGINS[1]
 
 
-class Search:
+class RecipeSearch:
     def __init__(self, program: Program, checks: Checks):
         self.checks, self.simulator = checks, Simulator(program)
         self.recipes = Recipes(
@@ -31,7 +31,7 @@ class Search:
         self._margins: dict[frozenset[Operation], float] = {}
         self._refuted: set[frozenset[Operation]] = set()
 
-    def learn(self, recipe: Recipe, outcomes: Sequence[Outcome]) -> bool:
+    def learn(self, recipe: Recipe, outcomes: Sequence[CheckResult]) -> bool:
         """Take in how an exported recipe failed. False if it fails in FP32 too."""
         self._refuted.add(recipe.kept)
         self._margins.clear()
