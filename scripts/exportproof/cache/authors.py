@@ -36,9 +36,9 @@ class Caller:
 
 
 def caller(in_pool: bool = False) -> Caller | None:
-    """None unless the present call is made for the user's code. A pool's thread cannot tell.
+    """How the user's code came to make the present call, or None if it is not made for that code.
 
-    What Python does for reasons of its own is not, nor what a library does as it is imported.
+    Python's own reasons are not the user's, nor is a library's import. A pool's thread cannot tell.
     """
     found = Caller()
     for author, frame in _stack():
@@ -125,9 +125,8 @@ def owners_of(module: str) -> list[Owner]:
     found = []
     for folder, record in _records():
         if f"\n{module}/" in record or f"\n{module}." in record:
-            local = (folder / "direct_url.json").exists() and "conda" not in _text(
-                folder / "INSTALLER"
-            )
+            by_conda = "conda" in _text(folder / "INSTALLER")
+            local = (folder / "direct_url.json").exists() and not by_conda
             pure = "-none-any" in _text(folder / "WHEEL")
             found.append(Owner(folder.stem.partition("-")[0].replace("_", "-"), local, pure))
     return found

@@ -105,7 +105,7 @@ class FileAccess:
             self._sightings.search("journal", journal)
 
     def _path(self, name: Any, dir_fd: int | None = None) -> Path | None:
-        """None for a file that is not worth a note."""
+        """The absolute path that a call names. None for a file that is not worth a note."""
         if not isinstance(name, int | str | bytes | os.PathLike):
             return None
         path = _path_of(name) if isinstance(name, int) else Path(os.fsdecode(name))
@@ -167,7 +167,7 @@ def patch(tell: Callable[..., None]) -> None:
 
 
 def absolute(path: Path) -> Path:
-    """With its links kept, so that one that is later pointed elsewhere is followed there."""
+    """The absolute path with its links kept, so that one that is repointed is followed."""
     parts = path.absolute().parts
     if ".." not in parts:
         return Path(*parts)
@@ -189,7 +189,6 @@ def is_worth_a_note(path: Path) -> bool:
 
 def _path_of(descriptor: int) -> Path:
     if sys.platform == "darwin":
-        return Path(
-            os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-        )
+        padded = fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024))
+        return Path(os.fsdecode(padded.rstrip(b"\0")))
     return Path(f"/proc/self/fd/{descriptor}").readlink()

@@ -12,7 +12,7 @@ def are_installed(versions: Mapping[str, str | None]) -> bool:
 
 @functools.cache
 def version(package: str) -> str | None:
-    """Without its `+local` part: torch is 2.13.0+cpu on Linux, and the same code on a Mac."""
+    """A version less its `+local` part: torch is 2.13.0+cpu on Linux, and the same on a Mac."""
     try:
         distribution = importlib.metadata.distribution(package)
     except importlib.metadata.PackageNotFoundError:

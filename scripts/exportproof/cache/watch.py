@@ -17,10 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from exportproof.cache import authors, bytecode, calls, readers
-from exportproof.cache.authors import is_installed
 from exportproof.cache.sightings import Seen, Sightings
-
-__all__ = ["files", "is_installed", "packages"]
 
 STARTED_NS = time.time_ns()
 TEMPORARY = ("tempfile.mkstemp", "tempfile.mkdtemp")
@@ -150,7 +147,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_import(file: object) -> bool:
-    """Of a module with no source file: one in a zip, or a .pyc that stands alone."""
+    """Whether it is opened to import a module with no source file: a zip, or a lone .pyc."""
     if not isinstance(file, str) or "__pycache__" in file:
         return False
     return file.endswith(".pyc") or sys._getframe(2).f_code.co_name == "_get_data"

@@ -3,17 +3,12 @@
 import argparse
 from pathlib import Path
 
+from exportproof.commands import add_output
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", nargs="?", type=Path, default=Path("results"), metavar="RESULTS")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("evidence.tar.gz"),
-        metavar="FILE",
-        help="a new file, or an earlier bundle to replace (default: %(default)s)",
-    )
+    add_output(parser, "evidence.tar.gz", "FILE", "a new file, or an earlier bundle to replace")
     parser.add_argument(
         "--weights", action="store_true", help="include the checkpoints and the artifacts' files"
     )

@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from exportproof.commands import add_output
 from exportproof.errors import ExportproofError
 from exportproof.parts import ANY_TASK
 from exportproof.registry import TASKS
@@ -27,14 +28,7 @@ class Starter:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="a Hub id, a checkpoint folder, or file.py:function")
     parser.add_argument("--revision", help="the Hub branch, tag or commit to pin (default: main)")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("config.yaml"),
-        metavar="FILE",
-        help="where to write it (default: config.yaml)",
-    )
+    add_output(parser, "config.yaml", "FILE", "where to write it")
     parser.add_argument("--force", action="store_true", help="replace the file if it exists")
 
 
@@ -60,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def describe_source(source: str, revision: str | None, home: Path) -> Starter:
-    """No weights are fetched, and no code is run. Paths are made relative to `home`."""
+    """What a config needs, with paths relative to `home`. No weights are fetched, no code run."""
     from exportproof.config.paths import is_code, is_hub_id
     from exportproof.sources.selection import has_weights
     from exportproof.sources.specs import CheckpointFolder
@@ -161,6 +155,6 @@ def _name(text: str) -> str:
 
 
 def _relative(path: Path, home: Path) -> str:
-    """With ./ in front, so that a folder that goes missing is never looked for on the Hub."""
+    """A path with ./ in front, so that a folder that goes missing is never sought on the Hub."""
     relative = os.path.relpath(path.absolute(), home.resolve())
     return relative if relative.startswith("../") else f"./{relative}"

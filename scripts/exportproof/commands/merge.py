@@ -4,20 +4,15 @@ import argparse
 from contextlib import ExitStack
 from pathlib import Path
 
+from exportproof.commands import add_output
+
 KINDS = "a results folder or a bundle"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", type=Path, metavar="FIRST", help=f"{KINDS}; its gates apply")
     parser.add_argument("others", nargs="+", type=Path, metavar="OTHER", help=KINDS)
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("merged"),
-        metavar="FOLDER",
-        help="a new folder (default: %(default)s)",
-    )
+    add_output(parser, "merged", "FOLDER", "a new folder")
 
 
 def run(arguments: argparse.Namespace) -> int:

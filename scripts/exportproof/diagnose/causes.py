@@ -6,7 +6,7 @@ whose rounded result spoils it again. If not, the fault is in the constants or i
 
 import bisect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -38,6 +38,7 @@ MOVING = {
     "shape",
 }
 GUARDED = {"add", "max", "maximum", "clip", "layer_norm", "instance_norm", "batch_norm"}
+FP16_ENDS = "FP16 ends at 65,504"
 FP16_DIGITS = 11  # binary
 QUANTISATION = 1.0  # an error as large as the signal is not what quantising does
 EXPLAINED = 0.1  # the share of an error that a simple account of it may leave over
@@ -121,9 +122,7 @@ def _from_rounding(subgraph: Subgraph, error: float) -> Cause | None:
     largest = peak(exact)
     if not np.isfinite(port[np.isfinite(exact)]).all():
         if largest > FP16_LARGEST:
-            return Cause(
-                "overflow", node, f"values reach {number(largest)}, and FP16 ends at 65,504"
-            )
+            return Cause("overflow", node, f"values reach {number(largest)}, and {FP16_ENDS}")
         # The result would fit, so it is an operand or a value inside the op that does not.
         return _from_operands(trace, node) or Cause("overflow", node, "FP16 gives NaN or infinity")
     below = np.atleast_1d(np.abs(exact) < FP16_SMALLEST_NORMAL)
@@ -139,12 +138,10 @@ def _from_rounding(subgraph: Subgraph, error: float) -> Cause | None:
 
 
 def _from_operands(trace: Trace, node: Node) -> Cause | None:
-    """For a runtime that rounds an FP32 graph's constants itself."""
-    for _, values in _real_constants(trace, [node]):
+    """A constant too large for FP16, where a runtime rounds an FP32 graph's constants itself."""
+    for values in _real_constants(trace, node):
         if (largest := peak(values)) > FP16_LARGEST:
-            return Cause(
-                "overflow", node, f"a constant is {number(largest)}, and FP16 ends at 65,504"
-            )
+            return Cause("overflow", node, f"a constant is {number(largest)}, and {FP16_ENDS}")
     return None
 
 
@@ -152,19 +149,16 @@ def _from_constants(subgraph: Subgraph, error: float) -> Cause | None:
     trace = subgraph.trace
     if math.isinf(error):
         for node in trace.ancestors([subgraph.value]):
-            constants = (values for _, values in _real_constants(trace, [node]))
+            constants = _real_constants(trace, node)
             results = (trace.values[name] for name in node.outputs if name in trace.values)
             if any(a.dtype == np.float16 and np.isinf(a).any() for a in constants):
                 largest = peak(subgraph.source)
                 constant = f"of size {number(largest)} " if largest > FP16_LARGEST else ""
-                return Cause(
-                    "overflow",
-                    node,
-                    f"a constant {constant}became infinite, as FP16 ends at 65,504",
-                )
+                detail = f"a constant {constant}became infinite, as {FP16_ENDS}"
+                return Cause("overflow", node, detail)
             if node not in subgraph.nodes and any(np.isinf(a).any() for a in results):
-                return Cause("overflow", node, "it gives infinity, as FP16 ends at 65,504")
-    for node, values in _real_constants(trace, subgraph.nodes):
+                return Cause("overflow", node, f"it gives infinity, as {FP16_ENDS}")
+    for node, values in ((n, a) for n in subgraph.nodes for a in _real_constants(trace, n)):
         if values.dtype != np.float16 or peak(values) >= FP16_SMALLEST_NORMAL:
             continue
         if values.size == 1 and node.op.lower() in GUARDED:
@@ -199,9 +193,8 @@ def _from_clipping(subgraph: Subgraph) -> Cause | None:
         values, limits = trace.values[node.inputs[0]], np.iinfo(zero.dtype)
         low, high = ((end - zero.item()) * scale.item() for end in (limits.min, limits.max))
         # A range from zero may stand in for a ReLU, so only the top is sure to be a loss.
-        if (
-            share := float(np.mean((values > 1.1 * high) | (low < 0) & (values < 1.1 * low)))
-        ) > 0.01:
+        share = float(np.mean((values > 1.1 * high) | (low < 0) & (values < 1.1 * low)))
+        if share > 0.01:
             detail = (
                 f"{percent(share)} of its values lie beyond the quantised range, {number(low)} to "
                 f"{number(high)}, and reach {number(peak(values))}"
@@ -234,8 +227,6 @@ def _computes(trace: Trace, node: Node) -> bool:
     return node.op.lower() not in MOVING and not on_sizes
 
 
-def _real_constants(trace: Trace, nodes: Sequence[Node]) -> Iterator[tuple[Node, Array]]:
-    for node in nodes:
-        for values in map(trace.constant, node.inputs):
-            if values is not None and values.dtype.kind == "f":
-                yield node, values
+def _real_constants(trace: Trace, node: Node) -> list[Array]:
+    constants = map(trace.constant, node.inputs)
+    return [values for values in constants if values is not None and values.dtype.kind == "f"]

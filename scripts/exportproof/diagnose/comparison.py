@@ -72,7 +72,7 @@ class Comparison:
     def _by_own_rounding(
         self, blank: Diagnosis, is_reproduced: bool, traced: str
     ) -> Diagnosis | None:
-        """For a row that is inside the gates. None where only the outputs show a difference."""
+        """The diagnosis of a row inside the gates. None if only its outputs show a difference."""
         if self.row.expected.noise is None:  # the source does not run in FP64
             return None
         roundings = Roundings(self.replay, self.matches, self.trace, self.symptom)
@@ -142,9 +142,8 @@ class Comparison:
             for name in (name for name in node.outputs if name in entering and name in values):
                 # Without a scope, the node might be the first half of the module itself.
                 whole = all(user.op.lower() in WEIGHTED for user in self.trace.consumers[name])
-                apart = (whole or node in self.scopes.of) and values[name].shape == values[
-                    before
-                ].shape
+                alike = values[name].shape == values[before].shape
+                apart = alike and (whole or node in self.scopes.of)
                 if apart and relative_error(values[before], values[name]) > least:
                     nodes = [n for n in self.trace.ancestors([name]) if n in subgraph.nodes]
                     return Subgraph(self.trace, nodes, name, values[before], lambda: None)

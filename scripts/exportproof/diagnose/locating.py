@@ -7,7 +7,7 @@ that never reaches the output, as in padding, blames nobody.
 
 import bisect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,17 @@ class Origin:
     share: float  # of the output's error
 
 
+def spliced(
+    replay: Replay, values: Values, names: Mapping[TracePoint, str], symptom: Symptom
+) -> Array:
+    """The source's output when it is given the named values at those points."""
+    try:
+        outputs = replay.run(lambda point, _: values[names[point]] if point in names else None)
+        return symptom.counted(outputs[symptom.expected.name])
+    except Exception:  # the source cannot go on from the port's values
+        return np.full_like(symptom.counted(symptom.port), np.nan)
+
+
 class Splices:
     """The output when the source has the port's values at the first so many matches."""
 
@@ -46,15 +57,7 @@ class Splices:
         count = min(count, len(self.matches) + 1)
         if count not in self._outputs:
             names = {match.point: match.value for match in self.matches[:count]}
-
-            def splice(point: TracePoint, _: Array) -> Array | None:
-                return self.values[names[point]] if point in names else None
-
-            try:
-                result = self.symptom.counted(self.replay.run(splice)[self.symptom.expected.name])
-            except Exception:  # the source cannot go on from the port's values
-                result = np.full_like(self._outputs[0], np.nan)
-            self._outputs[count] = result
+            self._outputs[count] = spliced(self.replay, self.values, names, self.symptom)
         return self._outputs[count]
 
     def share(self, start: int, end: int) -> float:
@@ -67,7 +70,7 @@ class Splices:
 
 
 def locate(splices: Splices, precision: str) -> Origin | None:
-    """None where the error builds up little by little."""
+    """Where the error comes in. None where it builds up little by little."""
     matches, limit = splices.matches, ROUNDING[precision]
     for position in _suspects(splices, limit):
         least = SOME if matches[position].own_error > GROSS * limit else MUCH

@@ -37,7 +37,7 @@ class Match:
 
 
 def match(replay: Replay, scopes: Scopes) -> tuple[list[Match], dict[str, Array]]:
-    """In the order of execution. Also returns the outputs of the source left alone."""
+    """The matches in the order of execution, and the outputs of the source left alone."""
     matcher = _Matcher(scopes)
     replay.run(matcher.survey)
     matches, outputs = _follow(replay, matcher, set())
@@ -70,12 +70,11 @@ def _follow(
     def follow(point: TracePoint, tensor: Array) -> Array | None:
         if point in left_out or (name := matcher.choose(point, tensor)) is None:
             return None
-        chosen[point] = name, relative_error(tensor, values[name])
+        error = relative_error(tensor, values[name])
+        chosen[point] = name, error
         # Nothing after a NaN could be recognised, so the source keeps its own values there.
         port = values[name].reshape(tensor.shape)
-        return (
-            port if math.isfinite(chosen[point][1]) else np.where(np.isfinite(port), port, tensor)
-        )
+        return port if math.isfinite(error) else np.where(np.isfinite(port), port, tensor)
 
     replay.run(follow)
     matches = []
@@ -83,9 +82,8 @@ def _follow(
     def measure(point: TracePoint, tensor: Array) -> None:
         if point in chosen and values[chosen[point][0]].size == tensor.size:
             name, own = chosen[point]
-            matches.append(
-                Match(point, name, own, relative_error(tensor, values[name]), peak(tensor))
-            )
+            error = relative_error(tensor, values[name])
+            matches.append(Match(point, name, own, error, peak(tensor)))
 
     return matches, replay.run(measure)
 

@@ -8,11 +8,9 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from exportproof.arrays import Array
 from exportproof.diagnose.figures import relative_error
-from exportproof.diagnose.locating import Origin
+from exportproof.diagnose.locating import Origin, spliced
 from exportproof.diagnose.matching import Match
 from exportproof.diagnose.replay import Replay, TracePoint
 from exportproof.diagnose.symptom import Symptom
@@ -75,7 +73,7 @@ class Roundings:
         return max([1, *shrunk, *(size for values in given for size in values.shape)])
 
     def _share(self, position: int) -> float | None:
-        """Of the output's error. None for a difference in padding, or one that is undone later."""
+        """Its share of the output's error. None for a difference in padding, or one soon undone."""
         exact, rounded, ported = (
             self._output(position, name)
             for name in (None, _own(position), self.matches[position].value)
@@ -97,14 +95,10 @@ class Roundings:
         self.replay.run(visit)
 
     def _output(self, position: int, name: str | None) -> Array:
-        """With the port's values before `position`, the named value there, and none after it."""
+        """The output from the port's values before `position`, and the named value there."""
         names = {match.point: match.value for match in self.matches[:position]}
         names |= {self.matches[position].point: name} if name else {}
-        try:
-            outputs = self.replay.run(lambda at, _: self.values[names[at]] if at in names else None)
-            return self.symptom.counted(outputs[self.symptom.expected.name])
-        except Exception:  # the source cannot go on from the port's values
-            return np.full_like(self.symptom.counted(self.symptom.port), np.nan)
+        return spliced(self.replay, self.values, names, self.symptom)
 
 
 def _own(position: int) -> str:

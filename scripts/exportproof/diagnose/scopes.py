@@ -16,7 +16,7 @@ FEWEST_VALUES = 4  # in a weight that is to be told from all others
 
 
 class Scopes:
-    """As the file says. If it says nothing, a node belongs to the module whose weight it reads."""
+    """Each node's module: as the file says or, if it is silent, the one whose weight it reads."""
 
     def __init__(self, trace: Trace, modules: Mapping[str, nn.Module]):
         self.trace, self._paths = trace, tuple(modules)

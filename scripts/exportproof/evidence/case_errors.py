@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from exportproof.cache.claims import is_inside
 from exportproof.cache.digests import digest_of
 from exportproof.errors import ExportproofError
-from exportproof.evidence.archive import is_inside
 from exportproof.records import files
 from exportproof.records.fixtures import Fixture
 from exportproof.records.manifest import FILE as MANIFEST
@@ -34,7 +34,7 @@ class Measured:
 
 
 def read_measured(results: Path) -> dict[tuple[str, str], list[Measured]]:
-    """By row name and host. Empty for a folder that holds only a summary."""
+    """Each row's cases, by its name and host. Empty for a folder that holds only a summary."""
 
     def read(name: str, kind: type[T]) -> T:
         if not is_inside(name):
@@ -60,7 +60,7 @@ def read_measured(results: Path) -> dict[tuple[str, str], list[Measured]]:
 def error_changes(
     old: Row, new: Row, before: Sequence[Measured], after: Sequence[Measured], growth: float
 ) -> Found:
-    """`before` or `after` is empty where there is only a summary."""
+    """How a row's cases and errors changed. A side that is only a summary has no cases."""
     if not (before and after):
         yield from _from_summaries(old, new, after, growth)
         return

@@ -67,7 +67,7 @@ def compare(old: Side, new: Side, limits: Limits) -> list[Change]:
 
 
 def _pairs(old: Sequence[Row], new: Sequence[Row]) -> Iterator[tuple[Row | None, Row | None]]:
-    """By host where both have it. A CI runner's kind may change, so the rest pair by system."""
+    """Each row before and after: by host, or else by system, as a CI runner's kind may change."""
     for name in dict.fromkeys(row.name for row in (*new, *old)):
         before = {row.host: row for row in old if row.name == name}
         after = {row.host: row for row in new if row.name == name}
@@ -125,7 +125,7 @@ def _shown(gates: Gates, name: str) -> str:
 
 
 def _same_work(old: Row, new: Row) -> Iterator[tuple[str, tuple[Latency, Latency]]]:
-    """By workload, on one host. One process says nothing of the next."""
+    """Latencies of one workload on one host. One process says nothing of the next."""
     earlier = {(t.workload, t.input_sha256, t.threads): t.latency_ms for t in old.timings}
     for timing in new.timings if old.host == new.host else ():
         before = earlier.get((timing.workload, timing.input_sha256, timing.threads))

@@ -44,7 +44,7 @@ class Evidence:
 
 
 def is_weights(step: Provenance, name: str) -> bool:
-    """No verdict is derived from these: the checkpoint's and the artifacts' own files."""
+    """Whether a file is a checkpoint's or an artifact's own. No verdict is derived from those."""
     return step.step in DESCRIPTIONS and name != DESCRIPTIONS[step.step]
 
 

@@ -58,7 +58,7 @@ def verify(results: Path) -> Verification:
 
 
 def verified(results: Path, name: Path) -> tuple[Evidence, Report]:
-    """For the commands that build on results. `name` is what the user called them."""
+    """Results to build on, or an error if they do not verify. `name` is the user's for them."""
     outcome = verify(results)
     if outcome.problems or outcome.report is None:
         raise ExportproofError(

@@ -2,12 +2,12 @@
 
 import contextlib
 import platform
-import subprocess
 from importlib import metadata
 from pathlib import Path
 
 import psutil
 
+from exportproof.hosts.git import git
 from exportproof.hosts.identity import cpu_facts, cpu_flags, identity, sysctl
 from exportproof.records.hosts import Host
 from exportproof.registry import RUNTIMES
@@ -46,8 +46,8 @@ INSTRUCTION_SETS = {
 
 def describe_host(project: Path) -> Host:
     kind = identity()
-    commit = _git(project, "rev-parse", "--verify", "HEAD")
-    changes = _git(project, "status", "--porcelain", "--untracked-files=no") if commit else None
+    commit = git(project, "rev-parse", "--verify", "HEAD")
+    changes = git(project, "status", "--porcelain", "--untracked-files=no") if commit else None
     return Host(
         id=kind.id,
         os=kind.os,
@@ -90,15 +90,3 @@ def _versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
-
-
-def _git(project: Path, *arguments: str) -> str | None:
-    """None where there is no git, no repository or no commit."""
-    command = ["git", "--no-optional-locks", "-C", str(project), *arguments]
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=20, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout.strip()

@@ -58,7 +58,7 @@ def is_rounding(output: OutputResult, kind: SampleKind) -> bool:
 
 
 def is_beyond_rounding(output: OutputResult) -> bool:
-    """Never where the reference's own noise is unknown."""
+    """Whether rounding cannot explain the error. Never if the reference's own noise is unknown."""
     is_large = (output.roundings or 0) > BEYOND_ROUNDING
     return output.noise is not None and is_large and (output.relative_error or 0) > MEASURABLE
 

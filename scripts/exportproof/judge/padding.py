@@ -6,12 +6,12 @@ from exportproof.arrays import Array, Arrays
 
 
 def is_inverted(mask: Array) -> bool:
-    """As torch's key_padding_mask is, where true means padding."""
+    """Whether true means padding, as in torch's key_padding_mask."""
     return not mask.any()
 
 
 def padded_right(inputs: Arrays, name: str, ragged: bool = False) -> Arrays | None:
-    """Without the last third of each row; or ragged, without a half, nothing and a quarter.
+    """The inputs with the last third of each row masked; if ragged, a half, none and a quarter.
 
     None where that leaves no padding, or nothing else.
     """

@@ -12,7 +12,7 @@ CLEARLY = 10  # how much closer a transposed output must be, where both layouts 
 def as_the_source(
     reading: Reading, reference: Arrays, port: Arrays, precision: str
 ) -> dict[str, Array]:
-    """`port` is already under the reference's names, as far as those can be paired."""
+    """The port's outputs in the source's form. They have its names already, where those pair."""
     port = dict(port)
     for name in reference.keys() & port.keys() if reading.channels_last else ():
         if is_channels_last(reference[name], port[name]):
@@ -29,7 +29,7 @@ def as_the_source(
 
 
 def layout_problems(reference: Arrays, port: Arrays) -> list[str]:
-    """Of outputs that are wrong as they are."""
+    """A hint for each output that is wrong as it is, and seems to have its channels last."""
     return [
         f'output "{name}" seems to have its channels last (NHWC), where the source has them '
         "second. That layout is the likely cause: transpose it in the port"

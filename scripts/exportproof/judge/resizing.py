@@ -72,7 +72,7 @@ def lengthened(inputs: Arrays, group: Group, size: int) -> dict[str, Array]:
 
 
 def _counts(array: Array, axis: int) -> bool:
-    """As positions do, from 0."""
+    """Whether it counts up from 0, as positions do."""
     return bool((np.diff(array, axis=axis) == 1).all() and not array.take(0, axis).any())
 
 

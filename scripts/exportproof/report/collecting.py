@@ -24,11 +24,12 @@ from exportproof.records.verdicts import Diagnosis, Parity
 from exportproof.report.outcome import why_not_passed
 from exportproof.report.recommending import recommend
 from exportproof.report.selection import Selection
+from exportproof.report.wording import MADE_UP
 from exportproof.timing.figures import row_timings
 from exportproof.timing.pipelines import roll_up
 
 T = TypeVar("T")
-SEEDED = "Its cases are seeded random numbers, and no real data. Give the model `cases`."
+SEEDED = f"Its cases are {MADE_UP}. Give the model `cases`."
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import msgspec
 
 
 def differences(stored: object, derived: object) -> list[str]:
-    """Each reads like `rows[2].verdict is "pass", not "fail"`."""
+    """A phrase for each value that differs, like `rows[2].verdict is "pass", not "fail"`."""
     one, other = (msgspec.json.decode(msgspec.json.encode(record)) for record in (stored, derived))
     return list(_walk(one, other))
 

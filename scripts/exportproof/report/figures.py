@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from exportproof.cache.digests import digest_of, hash_file
+from exportproof.records import files
 from exportproof.records.summary import Row
 from exportproof.records.verdicts import Diagnosis, LayerError
 from exportproof.report import wording
@@ -65,7 +66,7 @@ FigureData = LatencyFigure | TradeOffFigure | LayersFigure
 
 
 def planned_figures(report: Report) -> Iterator[tuple[str, FigureData]]:
-    """Each with its path under results/, less the suffix. One host's figures hold no other's."""
+    """Each figure's path under results/, less the suffix, and its data, which is of one host."""
     for (model, host), group in itertools.groupby(report.rows(), lambda r: (r[0].model, r[0].host)):
         pairs = list(group)
         rows, folder = [row for row, _ in pairs], f"{FOLDER}/{model}/{host}"
@@ -96,8 +97,7 @@ def draw_figures(report: Report, cache: Path) -> dict[str, bytes]:
 
             cache.mkdir(parents=True, exist_ok=True)
             for path, content in zip(paths, draw(data), strict=True):
-                (cache / "draft").write_bytes(content)
-                (cache / "draft").replace(path)
+                files.replace(path, content)
         drawn |= {name + path.suffix: path.read_bytes() for path in paths}
         used.update(paths)
     for path in sorted(set(cache.glob("*")) - used, key=lambda p: -p.stat().st_mtime)[MOST_CACHED:]:

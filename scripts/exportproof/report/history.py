@@ -1,9 +1,9 @@
 """Earlier runs' summaries, kept under history/ by time and git commit, and never overwritten."""
 
-import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
 
+from exportproof.hosts.git import git
 from exportproof.records import files
 
 FOLDER = "history"
@@ -11,7 +11,7 @@ ENTRY = "????-??-??T??????.???Z-*.json"
 
 
 def kept(results: Path) -> list[Path]:
-    """The oldest first."""
+    """The entries of the history, the oldest first."""
     return sorted((results / FOLDER).glob(ENTRY))
 
 
@@ -22,7 +22,7 @@ def keep(results: Path, project: Path) -> None:
         return
     folder = results / FOLDER
     folder.mkdir(exist_ok=True)
-    commit = _commit(project)
+    commit = git(project, "describe", "--always", "--dirty", "--exclude=*") or "no-commit"
     while (entry := folder / f"{_now()}-{commit}.json").exists():
         pass
     files.replace(entry, summary)  # a copy, as a link would follow an edit of summary.json
@@ -30,12 +30,3 @@ def keep(results: Path, project: Path) -> None:
 
 def _now() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H%M%S.%f}"[:-3] + "Z"
-
-
-def _commit(project: Path) -> str:
-    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--exclude=*"]
-    try:
-        done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return "no-commit"
-    return done.stdout.strip() or "no-commit"

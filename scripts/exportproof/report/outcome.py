@@ -9,7 +9,7 @@ RAN = ("pass", "fail", "unchecked")
 
 
 def why_not_passed(rows: Sequence[tuple[PlannedRow, Row]]) -> list[str]:
-    """Empty when it has. A row is `unchecked` only where there is no reference, so that will do."""
+    """The reasons, if any. `unchecked` will do, as a row is so only where it has no reference."""
     reasons = [
         f"{row.name} {'fails' if row.verdict == 'fail' else 'has an error'}."
         for _, row in rows

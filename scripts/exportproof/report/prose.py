@@ -66,12 +66,9 @@ def remarks(row: Row) -> list[str]:
 
 
 def source_of(records: Sequence[RowRecords]) -> str | None:
-    """None too where it would only repeat the model's name."""
-    checkpoint = records[0].checkpoint
-    if checkpoint is None or (checkpoint.source, checkpoint.commit) == (
-        records[0].place.model,
-        None,
-    ):
+    """A model's source and commit. None if unknown, or if it would only repeat the model's name."""
+    checkpoint, model = records[0].checkpoint, records[0].place.model
+    if checkpoint is None or (checkpoint.source == model and checkpoint.commit is None):
         return None
     return checkpoint.source + (f" at {checkpoint.commit[:7]}" if checkpoint.commit else "")
 

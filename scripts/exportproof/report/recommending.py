@@ -46,7 +46,7 @@ def common_input(rows: Sequence[Row]) -> str | None:
 
 
 def _ranked(rows: Sequence[Row]) -> tuple[list[tuple[str, Latency]], list[str]]:
-    """By speed on the input that most rows were timed on; and the rows that had another."""
+    """The ports by speed, on the input that most were timed on; and those that had another."""
     firsts = {row.port: row.timings[0] for row in rows if row.timings}
     common = common_input(rows)
     alike = {port: t.latency_ms for port, t in firsts.items() if t.input_sha256 == common}

@@ -14,25 +14,27 @@ from exportproof.report.wording import number
 EMULATED = (
     "Emulated rows ran in exportproof's executor of the saved Core ML package, not in Core ML."
 )
-ROW = (Column("artifact", "Artifact"), Column("backend", "Backend"))
-VERDICT = (Column("verdict"), Column("execution"), Column("", "Verdict"))
-Field = tuple[Column, Callable[..., Any]]
+Field = tuple[Column, Callable[..., Any]]  # a column, and its value from an entry
+NAMING: list[Field] = [
+    (Column("artifact", "Artifact"), lambda r, *_: r.artifact),
+    (Column("backend", "Backend"), lambda r, *_: r.backend),
+    (Column("verdict"), lambda r, *_: r.verdict),
+    (Column("execution"), lambda r, *_: r.execution),
+    (Column("", "Verdict"), lambda r, *_: wording.verdict(r)),
+]
 
 
-def whole(report: Report) -> list[Table]:
-    """Those that tables/ holds, each in three formats."""
+def whole(report: Report, most_ops: int | None = None) -> list[Table]:
+    """Every table that has a line. tables/ holds each in three formats."""
     by_model = [metrics_of(report, model) for model in report.by_model]
-    tables = [make(report) for make in (parity, recommendations, latency, start_up, placement, ops)]
-    tables += [*by_model, pipelines(report.summary), stages(report.summary)]
+    tables = [parity(report), recommendations(report), *by_model, latency(report)]
+    tables += [start_up(report), pipelines(report.summary), stages(report.summary)]
+    tables += [placement(report), ops(report, most_ops)]
     return [table for table in tables if table.lines]
 
 
 def for_reading(report: Report) -> list[Table]:
-    by_model = [metrics_of(report, model) for model in report.by_model]
-    tables = [parity(report), recommendations(report), *by_model, latency(report)]
-    tables += [start_up(report), pipelines(report.summary), stages(report.summary)]
-    tables += [placement(report), ops(report, most=5)]
-    return [table for table in tables if table.lines]
+    return whole(report, most_ops=5)
 
 
 def parity(report: Report) -> Table:
@@ -161,7 +163,7 @@ def placement(report: Report) -> Table:
 
 
 def ops(report: Report, most: int | None = None) -> Table:
-    """With `most`, only each profiled row's slowest op types."""
+    """The table of op types. With `most`, only each profiled row's slowest."""
     entries: list[tuple[Any, ...]] = []
     for row, stored in report.rows():
         inspection = stored.artifact.inspection if stored.artifact else None
@@ -189,33 +191,33 @@ def ops(report: Report, most: int | None = None) -> Table:
 
 
 def recommendations(report: Report) -> Table:
-    columns = [
-        Column("goal", "Goal"),
-        *ROW,
-        *VERDICT,
-        Column("", "Figure"),
-        Column("p50_ms"),
-        Column("size_bytes"),
-        Column("as_fast"),
-        Column("other_input"),
-    ]
     rows = {(row.model, row.host, row.port): row for row in report.summary.rows}
-    lines, remarks = [], []
+    entries, remarks, several = [], [], report.summary.several_hosts
     for best in report.summary.recommendations:
-        for goal, port in (("fastest", best.fastest), ("smallest", best.smallest)):
+        for port, by_speed in ((best.fastest, best), (best.smallest, None)):
             if row := rows.get((best.model, best.host, port or "")):
-                timed = row.latency_ms if goal == "fastest" else None
-                figure = wording.latency(timed) if timed else wording.size(row.size_bytes or 0)
-                rivals = (best.as_fast, best.other_input) if timed else ((), ())
-                values = [goal, *_naming(row), figure, timed and timed.p50, row.size_bytes]
-                lines.append(Line(row.model, row.host, [*values, *map("; ".join, rivals)]))
-        subject = f"{best.model} on {best.host}" if report.summary.several_hosts else best.model
+                entries.append((row, by_speed))
+        subject = f"{best.model} on {best.host}" if several else best.model
         if remark := wording.rivals(best):
             remarks.append(f"{subject}: {remark}")
-    remarks += [EMULATED] if any("emulated" in line.values for line in lines) else []
+    remarks += [EMULATED] if any(row.execution == "emulated" for row, _ in entries) else []
+
+    def figure(row: Any, by_speed: object) -> str:
+        return wording.latency(row.latency_ms) if by_speed else wording.size(row.size_bytes or 0)
+
+    fields: list[Field] = [
+        (Column("goal", "Goal"), lambda r, by_speed: "fastest" if by_speed else "smallest"),
+        *NAMING,
+        (Column("", "Figure"), figure),
+        (Column("p50_ms"), lambda r, by_speed: by_speed and r.latency_ms.p50),
+        (Column("size_bytes"), lambda r, by_speed: r.size_bytes),
+        (Column("as_fast"), lambda r, by_speed: by_speed and "; ".join(by_speed.as_fast)),
+        (Column("other_input"), lambda r, by_speed: by_speed and "; ".join(by_speed.other_input)),
+    ]
     caption = " ".join(["Of the ports that pass.", *remarks])
-    several = report.summary.several_hosts
-    return Table("recommendations", "Recommendations", caption, columns, lines, several)
+    return Table(
+        "recommendations", "Recommendations", caption, *_laid_out(fields, entries), several
+    )
 
 
 def shapes(timing: Timing, named: bool = False) -> str:
@@ -231,21 +233,21 @@ def _table(
     fields: Sequence[Field],
     entries: Sequence[tuple[Any, ...]],
 ) -> Table:
-    """An entry is a row, and whatever else its fields take. Every line carries its verdict."""
-    lines = [
-        Line(row.model, row.host, [*_naming(row), *(value(row, *more) for _, value in fields)])
-        for row, *more in entries
-    ]
+    """A table whose entries each start with a row. Every line carries its verdict."""
     if any(row.execution == "emulated" for row, *_ in entries):
         caption += f" {EMULATED}"
     if any(row.seeded for row, *_ in entries):
         caption += f" Seeded: {wording.SEEDED}"
-    columns = [*ROW, *VERDICT, *(column for column, _ in fields)]
+    columns, lines = _laid_out([*NAMING, *fields], entries)
     return Table(name, title, caption, columns, lines, report.summary.several_hosts)
 
 
-def _naming(row: Row) -> list[Any]:
-    return [row.artifact, row.backend, row.verdict, row.execution, wording.verdict(row)]
+def _laid_out(fields: Sequence[Field], entries: Sequence[Any]) -> tuple[list[Column], list[Line]]:
+    lines = [
+        Line(row.model, row.host, [value(row, *more) for _, value in fields])
+        for row, *more in entries
+    ]
+    return [column for column, _ in fields], lines
 
 
 def _timings(report: Report) -> list[tuple[Row, Timing]]:

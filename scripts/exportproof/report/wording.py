@@ -11,7 +11,8 @@ from exportproof.records.timings import Latency, Speedup
 from exportproof.records.verdicts import Decider, Gates
 
 VERDICTS = ("pass", "fail", "error", "unchecked", "unavailable")
-SEEDED = "the cases are seeded random numbers, and no real data."
+MADE_UP = "seeded random numbers, and no real data"
+SEEDED = f"the cases are {MADE_UP}."
 _STEERING = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -20,7 +21,7 @@ def plain(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """Without the characters that steer a terminal, or reorder the text around them."""
+    """The text without the characters that steer a terminal, or reorder what is around them."""
     return _STEERING.sub("\ufffd", text)
 
 
@@ -60,7 +61,7 @@ def speedup(measured: Speedup) -> str:
 
 
 def verdict(row: Row) -> str:
-    """With all that must be said in the same breath, as in "pass (emulated, seeded)"."""
+    """A verdict with all that must be said in the same breath: "pass (emulated, seeded)"."""
     said = ", ".join(marks(row))
     return f"{row.verdict} ({said})" if said else row.verdict
 
@@ -75,7 +76,7 @@ def marks(row: Row) -> list[str]:
 
 
 def decider(found: Decider) -> str:
-    """Such as "probe time=520: error 0.31, limit 0.0062"."""
+    """What failed a row, such as "probe time=520: error 0.31, limit 0.0062"."""
     place, breach = f"{found.kind} {found.sample}", found.breach
     if breach is None or breach.value is None:
         return place
@@ -106,7 +107,7 @@ def some(items: Sequence[str], most: int) -> str:
 
 
 def tally(summary: Summary) -> str:
-    """Such as "14 pass (3 emulated), 1 fail (1 emulated, 1 not required), 5 unavailable"."""
+    """The verdicts counted: "14 pass (3 emulated), 1 fail (1 not required), 5 unavailable"."""
     parts = []
     for name in VERDICTS:
         rows = [row for row in summary.rows if row.verdict == name]
@@ -134,13 +135,12 @@ def limits(gates: Gates) -> str:
 
 def rivals(best: Recommendation) -> str:
     """What must be said beside "the fastest"."""
-    sentences = [
-        f"{listed(best.as_fast)} cannot be told apart from the fastest." if best.as_fast else "",
-        f"Not ranked, as timed on another input: {listed(best.other_input)}."
-        if best.other_input
-        else "",
-    ]
-    return " ".join(filter(None, sentences))
+    sentences = []
+    if best.as_fast:
+        sentences.append(f"{listed(best.as_fast)} cannot be told apart from the fastest.")
+    if best.other_input:
+        sentences.append(f"Not ranked, as timed on another input: {listed(best.other_input)}.")
+    return " ".join(sentences)
 
 
 def repair(found: Repair) -> str:

@@ -29,7 +29,7 @@ def write_reports(report: Report, results: Path, folder: Path) -> None:
 
 
 def render(report: Report, figures: Mapping[str, bytes]) -> dict[str, bytes]:
-    """By path under results/. `verify` calls it too, with the stored figures."""
+    """Each file's bytes, by its path under results/. `verify` gives it the stored figures."""
     methods = prose.methods(report)
     texts = {
         "report.html": page(report, figures),

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from exportproof.cache import watch
+from exportproof.cache import authors
 
 # Their thousands of branches are on settings, and they are written to be exported.
 FRAMEWORKS = ("torch", "transformers", "diffusers", "exportproof")
@@ -76,7 +76,7 @@ class Branches:
 
 @functools.cache
 def _is_users(file: str) -> bool:
-    return not file.startswith("<") and not watch.is_installed(Path(file).resolve())
+    return not file.startswith("<") and not authors.is_installed(Path(file).resolve())
 
 
 @functools.cache

@@ -66,7 +66,7 @@ class Checks:
         return {*random, *self.fixture.output_problems} <= self.judge.ignored
 
     def variations(self, count: int, seed: int) -> list[Check]:
-        """Without those on which the source breaks, and those that are just the case again."""
+        """Varied cases, less those on which the source breaks, or that are just the case again."""
         cases = [check for check in self.deciding if check.sample.kind == "case"][:CASES_VARIED]
         originals, made = [check.load()[0] for check in cases], []
         for number, inputs in enumerate(variations(originals, count, seed)):

@@ -130,7 +130,7 @@ class Recipes:
             chosen = [*(c for c, gone in zip(chosen, covers[best], strict=True) if not gone), best]
 
     def _written(self, chosen: Sequence[int]) -> Recipe:
-        """In the order of execution, with one selector for all the op types of one module."""
+        """The recipe in the order of execution, with one selector for a module's op types."""
         written: dict[object, Selector] = {}
         for index in sorted(chosen, key=lambda index: (self._members[index].argmax(), index)):
             selector = self._selectors[index]

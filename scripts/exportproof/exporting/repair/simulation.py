@@ -24,7 +24,7 @@ PROJECTIONS = 2
 
 @dataclass(frozen=True)
 class Costs:
-    """By op, in the order of `Simulator.ops`."""
+    """What each op costs, in the order of `Simulator.ops`."""
 
     multiply_adds: Array
     weights: Array  # how many of its constants' values are FP16 when it is
@@ -132,9 +132,7 @@ class Simulator:
                 .float()
                 for name, value in traced.items()
             ]
-            with contextlib.suppress(
-                RuntimeError
-            ):  # the ops before one without a derivative score 0
+            with contextlib.suppress(RuntimeError):  # ops before one with no derivative score 0
                 torch.autograd.backward(list(traced.values()), directions, retain_graph=True)
         return np.array(list(scores.values()))
 

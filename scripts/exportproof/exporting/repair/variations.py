@@ -11,7 +11,7 @@ SHORT = (0.3, 0.8)  # of the full length
 
 
 def variations(cases: Sequence[Arrays], count: int, seed: int) -> list[dict[str, Array]]:
-    """Of the same shapes, and no louder. Every other one ends in zeros, as a short case does."""
+    """Inputs of the same shapes, and no louder. Every other ends in zeros, like a short case."""
     random = np.random.default_rng(seed)
     return [_varied(cases[n % len(cases)], n % 2 == 0, random) for n in range(count)]
 
