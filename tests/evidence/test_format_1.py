@@ -40,5 +40,8 @@ def test_they_can_be_compared_bundled_and_reported_again_with_every_field(tmp_pa
     assert exportproof(capsys, "merge", FROZEN, FROZEN, "-o", tmp_path / "new")[0] == 0
     assert exportproof(capsys, "compare", FROZEN, tmp_path / "new")[0] == 0
     with opened(FROZEN) as results:
-        old = json.loads((results / "summary.json").read_text())
-    assert keys(old) <= keys(json.loads((tmp_path / "new" / "summary.json").read_text()))
+        # Their study has every runtime's options on every row.
+        for name in ("summary.json", "study.json"):
+            old, new = (json.loads((at / name).read_text()) for at in (results, tmp_path / "new"))
+            assert keys(old) <= keys(new)
+    assert verify(tmp_path / "new").problems == []

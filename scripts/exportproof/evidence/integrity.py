@@ -33,6 +33,7 @@ class Evidence:
     checked: list[str] = field(default_factory=list)  # every file that matched its digest
     absent: list[str] = field(default_factory=list)  # the weights that were left out
     problems: list[str] = field(default_factory=list)  # each starts with the name of a file
+    _by_inode: dict[tuple[int, int], str] = field(default_factory=dict)
 
     def files_that(self, test: Callable[[Provenance, str], bool]) -> set[str]:
         return {
@@ -41,6 +42,38 @@ class Evidence:
             for name in step.files
             if test(step, name)
         }
+
+    def check_file(self, name: str, digest: str, lister: str) -> bool:
+        path = self.results / name
+        if not is_inside(name):
+            self.problems.append(f"{lister}: lists {name!r}, which lies outside its folder.")
+        elif not path.is_file():
+            self.problems.append(f"{name}: is missing.")
+        elif self._digest(path) != digest:
+            self.problems.append(f"{name}: has changed. Its SHA-256 is not the one in {lister}.")
+        else:
+            self.checked.append(name)
+            return True
+        return False
+
+    def check_step(self, folder: str) -> None:
+        record = f"{folder}/{FILE}"
+        step = self.steps[folder] = files.read(self.results / record, Provenance)
+        if step.digest != result_digest(step.files, step.error):
+            self.problems.append(f"{record}: its digest is not that of its files.")
+        for name, digest in step.files.items():
+            optional = is_weights(step, name) and (self.results / NO_WEIGHTS).exists()
+            if optional and not (self.results / folder / name).exists():
+                self.absent.append(f"{folder}/{name}")
+            else:
+                self.check_file(f"{folder}/{name}", digest, record)
+
+    def _digest(self, path: Path) -> str:
+        status = path.stat()
+        inode = (status.st_dev, status.st_ino)
+        if inode not in self._by_inode or not status.st_ino:
+            self._by_inode[inode] = hash_file(path)
+        return self._by_inode[inode]
 
 
 def is_weights(step: Provenance, name: str) -> bool:
@@ -62,57 +95,19 @@ def check_digests(results: Path) -> Evidence:
             f"{results / MANIFEST} is missing. Name the results folder of a run that has ended."
         )
     check_format(results / MANIFEST)
-    evidence = Evidence(results, files.read(results / MANIFEST, Manifest))
-    manifest, checker = evidence.manifest, _Checker(evidence)
+    manifest = files.read(results / MANIFEST, Manifest)
+    evidence = Evidence(results, manifest)
     if manifest.seal != seal_of(files.read(results / MANIFEST, dict)):
         evidence.problems.append(f"{MANIFEST}: has changed. Its seal is not that of its contents.")
         return evidence
     for name, digest in manifest.files.items():
-        checker.file(name, digest, MANIFEST)
+        evidence.check_file(name, digest, MANIFEST)
     for folder, digest in manifest.steps.items():
-        if checker.file(f"{folder}/{FILE}", digest, MANIFEST):
-            checker.step(folder)
+        if evidence.check_file(f"{folder}/{FILE}", digest, MANIFEST):
+            evidence.check_step(folder)
     evidence.problems += dict.fromkeys(p for row in manifest.rows for p in _links(row, evidence))
     evidence.problems += _own_step(evidence)
     return evidence
-
-
-class _Checker:
-    def __init__(self, evidence: Evidence):
-        self.evidence, self.results = evidence, evidence.results
-        self._by_inode: dict[tuple[int, int], str] = {}
-
-    def file(self, name: str, digest: str, lister: str) -> bool:
-        path, problems = self.results / name, self.evidence.problems
-        if not is_inside(name):
-            problems.append(f"{lister}: lists {name!r}, which lies outside its folder.")
-        elif not path.is_file():
-            problems.append(f"{name}: is missing.")
-        elif self._digest(path) != digest:
-            problems.append(f"{name}: has changed. Its SHA-256 is not the one in {lister}.")
-        else:
-            self.evidence.checked.append(name)
-            return True
-        return False
-
-    def step(self, folder: str) -> None:
-        record = f"{folder}/{FILE}"
-        step = self.evidence.steps[folder] = files.read(self.results / record, Provenance)
-        if step.digest != result_digest(step.files, step.error):
-            self.evidence.problems.append(f"{record}: its digest is not that of its files.")
-        for name, digest in step.files.items():
-            optional = is_weights(step, name) and (self.results / NO_WEIGHTS).exists()
-            if optional and not (self.results / folder / name).exists():
-                self.evidence.absent.append(f"{folder}/{name}")
-            else:
-                self.file(f"{folder}/{name}", digest, record)
-
-    def _digest(self, path: Path) -> str:
-        status = path.stat()
-        inode = (status.st_dev, status.st_ino)
-        if inode not in self._by_inode or not status.st_ino:
-            self._by_inode[inode] = hash_file(path)
-        return self._by_inode[inode]
 
 
 def _links(row: RowPlace, evidence: Evidence) -> Iterator[str]:

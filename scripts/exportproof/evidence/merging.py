@@ -30,7 +30,7 @@ class Part:
 
 
 def merge(parts: Sequence[Part], target: Path) -> Summary:
-    """The first part gives the artifacts, the fixtures and the gates. Nothing is half written."""
+    """Write all or nothing. The first part gives the artifacts, the fixtures and the gates."""
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise ExportproofError(
             f"{target} exists already. Remove it, or name another with --output."
@@ -75,9 +75,7 @@ def _rows(parts: Sequence[Part]) -> list[tuple[Part, RowRecords]]:
             if reason := _why_other(stored, alike):
                 raise ExportproofError(f"{subject} was {reason} than in {holder.name}. {ADVICE}")
             holder, twin = chosen.setdefault((place.name, place.host), (part, stored))
-            if twin.steps["run"].digest != stored.steps["run"].digest and _outputs(
-                twin
-            ) != _outputs(stored):
+            if _outputs(twin) != _outputs(stored):
                 raise ExportproofError(
                     f"{subject} gave other outputs than in {holder.name}. If these are two "
                     "machines of one kind, run each with its own EXPORTPROOF_HOST_LABEL."
@@ -87,13 +85,9 @@ def _rows(parts: Sequence[Part]) -> list[tuple[Part, RowRecords]]:
 
 def _why_other(stored: RowRecords, alike: RowRecords) -> str | None:
     theirs, ours = stored.steps["run"], alike.steps["run"]
-    own_code = (
-        label
-        for label in theirs.watched
-        if label.startswith(("port/", "source/", "task/", "project/"))
-    )
-    for label in own_code:
-        if ours.watched.get(label, theirs.watched[label]) != theirs.watched[label]:
+    for label, digest in theirs.watched.items():
+        is_own_code = label.startswith(("port/", "source/", "task/", "project/"))
+        if is_own_code and ours.watched.get(label, digest) != digest:
             return f"run with another {label.partition('/')[2]}"
     return why_stale(theirs, ours)
 
@@ -120,9 +114,8 @@ def _with_row(study: Study, stored: RowRecords) -> Study:
 def _build(
     parts: Sequence[Part], rows: Sequence[tuple[Part, RowRecords]], study: Study, draft: Path
 ) -> Summary:
-    selection = Selection(
-        notes=list(dict.fromkeys(n for p in parts for n in p.report.summary.notes))
-    )
+    notes = (note for part in parts for note in part.report.summary.notes)
+    selection = Selection(notes=list(dict.fromkeys(notes)))
     models = {model.name: model for model in study.models}
     brought: dict[str, Part] = {}
     for part, stored in rows:
