@@ -44,4 +44,7 @@ def test_they_can_be_compared_bundled_and_reported_again_with_every_field(tmp_pa
         for name in ("summary.json", "study.json"):
             old, new = (json.loads((at / name).read_text()) for at in (results, tmp_path / "new"))
             assert keys(old) <= keys(new)
-    assert verify(tmp_path / "new").problems == []
+    merged = verify(tmp_path / "new")
+    assert merged.problems == []
+    found = [(row.port, row.verdict, row.execution) for row in merged.report.summary.rows]
+    assert found == [row for rows in ON_EACH_HOST.values() for row in rows * 2]

@@ -10,13 +10,14 @@ from pathlib import Path
 from exportproof.cache import placing
 from exportproof.errors import ExportproofError
 from exportproof.evidence.integrity import Evidence
-from exportproof.evidence.verifying import has_own_task
-from exportproof.records.manifest import NO_WEIGHTS
+from exportproof.evidence.verifying import derived_parity, has_own_task
+from exportproof.records.manifest import NO_WEIGHTS, RowPlace
 from exportproof.records.provenance import FILE
 from exportproof.records.study import PlannedModel, Study
 from exportproof.records.summary import Summary
 from exportproof.report.collecting import Report, RowRecords, collect
-from exportproof.report.selection import SHARED, Selection, judged_again, why_stale
+from exportproof.report.differences import differences
+from exportproof.report.selection import JUDGED_AGAIN, SHARED, Selection, judged_again, why_stale
 from exportproof.report.writing import write_reports
 
 ADVICE = "Copy one results folder to the other machine, and run the same config there."
@@ -142,14 +143,30 @@ def _build(
                 f"{part.name}: {place.name} has other gates than in {parts[0].name}, and its task "
                 f"is the user's own, which merge does not run. {ADVICE}"
             )
-        selection.places.append(place)
-        selection.verdicts[place.record] = stored.parity
+        selection.places.append(_carried_over(draft, study, stored, selection))
     if parts[0].evidence.absent:
         (draft / NO_WEIGHTS).touch()
     report = collect(draft, study, selection)
     write_reports(report, draft, draft)
     shutil.rmtree(draft / ".store", ignore_errors=True)  # the figures' cache
     return report.summary
+
+
+def _carried_over(draft: Path, study: Study, stored: RowRecords, selection: Selection) -> RowPlace:
+    """The place of a row whose task is the user's own.
+
+    `verify` holds merged results to this build's records, so an earlier build's is derived again.
+    """
+    place, parity = stored.place, stored.parity
+    if parity.verdict != "error":
+        derived = derived_parity(draft, study, stored)
+        if differences(parity, derived):
+            name = f"{place.model}/{place.host}/{place.artifact}/{place.backend}"
+            kept = {role: folder for role, folder in place.folders.items() if role != "parity"}
+            place = dataclasses.replace(place, record=f"{JUDGED_AGAIN}/{name}.json", folders=kept)
+            parity = derived
+    selection.verdicts[place.record] = parity
+    return place
 
 
 def _bring(evidence: Evidence, folder: str, draft: Path) -> None:

@@ -72,6 +72,15 @@ def has_own_task(stored: RowRecords) -> bool:
     return stored.fixture is not None and stored.fixture.task not in registry.TASKS
 
 
+def derived_parity(results: Path, study: Study, stored: RowRecords) -> Parity:
+    """A row's verdict from its stored outputs, by this build and with no code of the user's."""
+    model = next(model for model in study.models if model.name == stored.place.model)
+    folders, gates = row_folders(results, stored.place), stored.planned.gates
+    if not has_own_task(stored):
+        return judge_row(folders, gates, model.outputs, make_task)
+    return _with_answers(judge_row(folders, gates, model.outputs, lambda _: Task()), stored.parity)
+
+
 def _derive(outcome: Verification) -> None:
     results, manifest = outcome.evidence.results, outcome.evidence.manifest
     vouched = set(outcome.evidence.checked)
@@ -129,18 +138,7 @@ def _missing_rows(report: Report) -> Iterator[str]:
 def _check_verdict(results: Path, study: Study, stored: RowRecords, same_code: bool) -> list[str]:
     if "parity" in stored.steps and stored.steps["parity"].error:
         return []  # the judge itself broke, and the row is an error
-    model = next(model for model in study.models if model.name == stored.place.model)
-    is_own = has_own_task(stored)
-    folders = row_folders(results, stored.place)
-    derived = judge_row(
-        folders,
-        stored.planned.gates,
-        model.outputs,
-        lambda name: Task() if is_own else make_task(name),
-    )
-    if is_own:
-        derived = _with_answers(derived, stored.parity)
-    sides = [stored.parity, derived]
+    sides = [stored.parity, derived_parity(results, study, stored)]
     found = differences(*(p if same_code else _fields(p, LASTING) for p in sides))
     return _told(stored.place.record, found, "the stored outputs give")
 
