@@ -20,9 +20,9 @@ HERE = Path(workflow.current_basedir.get_path_or_uri(secret_free=True))
 ENVIRONMENT = HERE / "envs" / "conda.yaml"
 sys.path.insert(0, str(HERE / "scripts"))  # a clone uses its own copy of the package
 
-from exportproof.workflow.study import Study
+from exportproof.workflow.study import StudyJobs
 
-study = Study(workflow, config)
+study = StudyJobs(workflow, config)
 
 
 pathvars:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from exportproof.commands.run import split_config
-from exportproof.plan.kinds import KINDS
+from exportproof.records.kinds import KINDS
 from tests.project import ROOT, Project
 from tests.workflow.test_without_source import write_graph
 

@@ -14,14 +14,14 @@ from exportproof.records.runs import BackendOptions, Placement, Port
 from exportproof.sources.calling import to_arrays, to_tensors
 
 
-class Source(Protocol):
+class EagerModel(Protocol):
     module: torch.nn.Module
 
     def outputs(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]: ...
 
 
 class TorchSession(Session):
-    def __init__(self, source: Source, options: BackendOptions):
+    def __init__(self, source: EagerModel, options: BackendOptions):
         self.source, self.options = source, options
         self.dtype: torch.dtype = getattr(torch, options.dtype)
         self.module = source.module.to(options["device"], self.dtype)

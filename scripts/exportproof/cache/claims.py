@@ -9,12 +9,10 @@ from exportproof.cache.digests import digest_of, hash_file
 from exportproof.cache.origins import result_digest
 from exportproof.errors import ExportproofError
 from exportproof.records import files
+from exportproof.records.kinds import holds_weights
 from exportproof.records.manifest import FILE as MANIFEST
 from exportproof.records.manifest import NO_WEIGHTS, Manifest
 from exportproof.records.provenance import FILE, Provenance
-
-# Libraries are handed these steps' sub-folders, and load whatever they find in them.
-LOADED_WHOLE = ("checkpoint", "export")
 
 
 def is_inside(name: str) -> bool:
@@ -79,7 +77,7 @@ def occupant(folder: Path, name: str) -> str | None:
 
 def intruders(folder: Path, step: Provenance) -> list[str]:
     """Others' files that would be loaded with the step's own, though no key covers them."""
-    if step.step not in LOADED_WHOLE:
+    if not holds_weights(step.step):
         return []
     tops = sorted({name.partition("/")[0] for name in step.files if "/" in name})
     inside = (top for top in tops if not (folder / top).is_symlink())

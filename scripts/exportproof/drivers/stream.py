@@ -44,10 +44,10 @@ class Stream(Driver):
             for name, array in self._results(made):
                 stacks.setdefault(name, []).append(array)
             values |= {name: _value(values, output) for name, output in self.state.items()}
-        for name, arrays in stacks.items():
-            if len({array.shape for array in arrays}) > 1:
+        for name, stack in stacks.items():
+            if len({array.shape for array in stack}) > 1:
                 raise ExportproofError(f'The output "{name}" changes its shape between windows.')
-        return {name: np.stack(arrays) for name, arrays in stacks.items()}
+        return {name: np.stack(stack) for name, stack in stacks.items()}
 
     def windows(self, inputs: Arrays) -> int:
         """How many whole ones the inputs hold."""

@@ -1,22 +1,22 @@
 """What lies among results without being part of their evidence."""
 
-import re
 from collections.abc import Iterator
-from fnmatch import fnmatch
+from pathlib import PurePosixPath
 
 from exportproof.cache.claims import contents, is_placeholder, record_in
 from exportproof.evidence.integrity import Evidence
+from exportproof.records.kinds import KINDS, place
 from exportproof.records.manifest import FILE as MANIFEST
 from exportproof.records.manifest import NO_WEIGHTS
 from exportproof.records.provenance import FILE
 from exportproof.report import history
 
 # What a run writes for its own use.
-WORKING_FILES = re.compile(
-    r"steps\.jsonl|logs/(gate|summary)\.log|[^/]+/revisions/[^/]+\.(json|files)"
-    r"|[^/]+/(verdicts|diagnoses)\.json"
-    r"|[^/]+/logs/(checkpoint|parity|diagnose|benchmark|(export|fixture|qualify)/.+)\.log"
-)
+WORKING_FILES = [
+    *("steps.jsonl", "logs/gate.log", "*/revisions/*.json", "*/revisions/*.files"),
+    *(place(name, "*/*/*") for kind in KINDS.values() for name in (kind.log, kind.index) if name),
+    f"{history.FOLDER}/{history.ENTRY}",
+]
 
 
 def extras(evidence: Evidence) -> list[str]:
@@ -31,8 +31,7 @@ def extras(evidence: Evidence) -> list[str]:
         for name in _contents(evidence, "", known)
         if name not in known
         and not (name.endswith(f"/{FILE}") and is_placeholder(results / name))
-        and not WORKING_FILES.fullmatch(name)
-        and not fnmatch(name, f"{history.FOLDER}/{history.ENTRY}")
+        and not any(PurePosixPath("/", name).match(f"/{pattern}") for pattern in WORKING_FILES)
     ]
     earlier = []
     for folder, _, file in (name.rpartition("/") for name in names):

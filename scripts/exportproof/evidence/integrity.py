@@ -10,12 +10,11 @@ from exportproof.cache.origins import origin, result_digest
 from exportproof.cache.store import Store
 from exportproof.errors import ExportproofError
 from exportproof.records import files
+from exportproof.records.kinds import KINDS, holds_weights
 from exportproof.records.manifest import FILE as MANIFEST
 from exportproof.records.manifest import NO_WEIGHTS, Manifest, RowPlace
 from exportproof.records.provenance import FILE, Provenance
 from exportproof.records.summary import FORMAT
-
-DESCRIPTIONS = {"checkpoint": "checkpoint.json", "export": "artifact.json"}
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Evidence:
 
 def is_weights(step: Provenance, name: str) -> bool:
     """Whether a file is a checkpoint's or an artifact's own. No verdict is derived from those."""
-    return step.step in DESCRIPTIONS and name != DESCRIPTIONS[step.step]
+    return holds_weights(step.step) and name != KINDS[step.step].description
 
 
 def check_format(path: Path) -> None:

@@ -17,7 +17,7 @@ from exportproof.records.study import PlannedModel, Study
 from exportproof.records.summary import Summary
 from exportproof.report.collecting import Report, RowRecords, collect
 from exportproof.report.differences import differences
-from exportproof.report.selection import JUDGED_AGAIN, SHARED, Selection, judged_again, why_stale
+from exportproof.report.selection import SHARED, Selection, judged_again, why_stale
 from exportproof.report.writing import write_reports
 
 ADVICE = "Copy one results folder to the other machine, and run the same config there."
@@ -157,16 +157,12 @@ def _carried_over(draft: Path, study: Study, stored: RowRecords, selection: Sele
 
     `verify` holds merged results to this build's records, so an earlier build's is derived again.
     """
-    place, parity = stored.place, stored.parity
-    if parity.verdict != "error":
+    if stored.parity.verdict != "error":
         derived = derived_parity(draft, study, stored)
-        if differences(parity, derived):
-            name = f"{place.model}/{place.host}/{place.artifact}/{place.backend}"
-            kept = {role: folder for role, folder in place.folders.items() if role != "parity"}
-            place = dataclasses.replace(place, record=f"{JUDGED_AGAIN}/{name}.json", folders=kept)
-            parity = derived
-    selection.verdicts[place.record] = parity
-    return place
+        if differences(stored.parity, derived):
+            return selection.replace_verdict(stored.place, derived)
+    selection.verdicts[stored.place.record] = stored.parity
+    return stored.place
 
 
 def _bring(evidence: Evidence, folder: str, draft: Path) -> None:

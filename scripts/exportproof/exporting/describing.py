@@ -7,6 +7,7 @@ from pathlib import Path
 
 from exportproof.cache.digests import digest_of, files_under
 from exportproof.errors import ExportproofError
+from exportproof.formats.precision import coarsest
 from exportproof.records.artifacts import Artifact, Inspection
 from exportproof.registry import FORMATS
 
@@ -36,7 +37,6 @@ def described(artifact: Artifact, folder: Path, digest: Callable[[Path], str]) -
 def _as_one(artifact: Artifact) -> Artifact:
     """Several graphs together. It declares no inputs of its own: its driver feeds each graph."""
     each = {name: g.inspection for name, g in artifact.graphs.items() if g.inspection}
-    held = sorted({seen.precision for seen in each.values() if seen.precision})
     findings = (
         dataclasses.replace(finding, message=f"{name}: {finding.message}")
         for name, seen in each.items()
@@ -47,7 +47,7 @@ def _as_one(artifact: Artifact) -> Artifact:
         outputs=tuple(name for seen in each.values() for name in seen.outputs),
         findings=tuple(findings),
         ops=dict(sum((Counter(seen.ops) for seen in each.values()), Counter[str]())),
-        precision=max(held, key=lambda name: name != "fp16", default=None),
+        precision=coarsest(seen.precision for seen in each.values()),
     )
     return dataclasses.replace(
         artifact,

@@ -7,13 +7,12 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from exportproof.exporting.specs import ExportSpec
-from exportproof.plan.kinds import KINDS
 from exportproof.plan.specs import SummarySpec
-from exportproof.plan.steps import Plan, Step, place
+from exportproof.plan.steps import Plan, Step
+from exportproof.records.kinds import KINDS, place
 from exportproof.sources.specs import CheckpointSpec
 
-OF_ROWS = ("runs", "rows", "diagnoses")
-PER_HOST = (*OF_ROWS, "timings")
+PER_HOST = [kind.folder.split("/")[1] for kind in KINDS.values() if "{host}" in kind.folder]
 JOURNALS = ("steps.jsonl", "logs/gate.log")
 LOOSE_SUFFIXES = (".log", ".jsonl", ".json", ".files")
 REPORTS = (

@@ -37,9 +37,11 @@ def places_used(plan: Plan, store: Store) -> set[str]:
     for step_id in _dropped_steps(plan, store):
         if receipt := store.receipt(step_id):
             places |= {*layout.loose_files_of(step_id), layout.on_any_host(receipt.folder)}
-    # In results of format 1's first release, a verdict may have lost its receipt.
+    # A verdict may have lost its receipt, as the first release had Snakemake delete those.
     runs = [place for place in places if "/runs/*/" in place]
-    places |= {run.replace("/runs/*/", f"/{kind}/*/") for run in runs for kind in layout.OF_ROWS}
+    places |= {
+        run.replace("/runs/*/", f"/{kind}/*/") for run in runs for kind in ("rows", "diagnoses")
+    }
     return set(filter(is_inside, places))
 
 

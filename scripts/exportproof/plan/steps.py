@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from exportproof.parts import Entry
-from exportproof.plan.kinds import KINDS, Kind
 from exportproof.plan.specs import Spec
 from exportproof.records import files
+from exportproof.records.kinds import KINDS, Kind, place
 from exportproof.records.provenance import Provenance
 
 
@@ -69,12 +69,6 @@ class Step(msgspec.Struct, frozen=True):
 
     def output(self, host: str) -> str:
         return place(self.traits.output, self.name, host)
-
-
-def place(template: str, name: str, host: str = "") -> str:
-    """One of a kind's paths, for the step of that name."""
-    parts = dict(zip(("model", "artifact", "backend"), name.split("/"), strict=False))
-    return template.format(host=host, **parts)
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -19,6 +19,13 @@ class Column:
     key: str  # its name in CSV, which holds the values unrounded; empty: CSV leaves it out
     title: str | None = None  # None: only CSV has it
     show: Callable[[Any], str] = str
+    # Its value from an entry's parts. By default, the attribute `key` of the last part that has it.
+    value: Callable[..., Any] | None = None
+
+    def of(self, *parts: Any) -> Any:
+        if self.value:
+            return self.value(*parts)
+        return next(getattr(part, self.key) for part in reversed(parts) if hasattr(part, self.key))
 
     @property
     def numeric(self) -> bool:
@@ -58,6 +65,11 @@ class Table:
                 for line in lines
             ]
             yield f"{model} on {host}" if self.several_hosts else model, cells
+
+
+def lines_of(columns: Sequence[Column], entries: Iterable[Sequence[Any]]) -> list[Line]:
+    """A line for each entry, whose first part has a model and a host."""
+    return [Line(e[0].model, e[0].host, [column.of(*e) for column in columns]) for e in entries]
 
 
 def markdown_text(text: str) -> str:

@@ -1,8 +1,9 @@
 """The tables of pipelines: their totals, and the graphs that those are added up from."""
 
+from exportproof.records.pipelines import RollUp, StageTiming
 from exportproof.records.summary import Summary
 from exportproof.report import wording
-from exportproof.report.markup import Column, Line, Table
+from exportproof.report.markup import Column, Table, lines_of
 from exportproof.report.wording import number
 
 MEASURED = "A measured total is the time of a whole stream, run chained, over its windows."
@@ -12,38 +13,28 @@ NAMING = (
     Column("variant", "Variant"),
     Column("backend", "Backend"),
 )
+SPEEDUP = (
+    Column("", "Against the first", wording.speedup, lambda *parts: parts[-1].speedup),
+    Column("speedup", value=lambda *parts: parts[-1].speedup and parts[-1].speedup.ratio),
+)
 
 
 def pipelines(summary: Summary) -> Table:
     columns = [
         *NAMING,
-        Column("figure", "Figure"),
+        Column("figure", "Figure", value=lambda up: "unavailable" if up.unavailable else up.label),
         Column("estimate"),
         Column("unavailable"),
         Column("total_ms", "Total (ms)", number),
-        Column("", "95% interval", wording.interval),
-        Column("total_low_ms"),
-        Column("total_high_ms"),
+        Column("", "95% interval", wording.interval, lambda up: up.ci95),
+        Column("total_low_ms", value=lambda up: up.ci95 and up.ci95[0]),
+        Column("total_high_ms", value=lambda up: up.ci95 and up.ci95[1]),
         Column("once_ms", "Once (ms)", number),
         Column("real_time_factor", "RTF", number),
-        Column("", "Against the first", wording.speedup),
-        Column("speedup"),
+        *SPEEDUP,
         Column("measured"),
     ]
-    lines = []
-    for up in summary.pipelines:
-        figure = "unavailable" if up.unavailable else up.label
-        values: list[object] = [
-            up.pipeline,
-            up.variant,
-            up.backend,
-            figure,
-            up.estimate,
-            up.unavailable,
-        ]
-        values += [up.total_ms, up.ci95, *(up.ci95 or (None, None)), up.once_ms]
-        values += [up.real_time_factor, up.speedup, up.speedup and up.speedup.ratio, up.measured]
-        lines.append(Line(up.model, up.host, values))
+    lines = lines_of(columns, [(up,) for up in summary.pipelines])
     kinds = {up.measured for up in summary.pipelines}
     caption = [MEASURED] if True in kinds else []
     if kinds != {True}:
@@ -63,26 +54,16 @@ def stages(summary: Summary) -> Table:
         *NAMING,
         Column("artifact", "Graph"),
         Column("calls", "Calls", number),
-        Column("runs", "Runs"),
+        Column("runs", "Runs", value=_how_often),
         Column("p50_ms", "p50 (ms)", number),
-        Column("", "Against the first", wording.speedup),
-        Column("speedup"),
+        *SPEEDUP,
         Column("max_abs_error", "Max error", number),
         Column("snr_db", "SNR (dB)", "{:.1f}".format),
     ]
-    lines = []
-    for up in summary.pipelines:
-        for stage in up.stages:
-            runs = "once" if stage.once else "each step" if up.estimate else "each window"
-            values: list[object] = [
-                up.pipeline,
-                up.variant,
-                up.backend,
-                stage.artifact,
-                stage.calls,
-                runs,
-            ]
-            values += [stage.p50_ms, stage.speedup, stage.speedup and stage.speedup.ratio]
-            lines.append(Line(up.model, up.host, [*values, stage.max_abs_error, stage.snr_db]))
+    lines = lines_of(columns, [(up, stage) for up in summary.pipelines for stage in up.stages])
     caption = "Each p50 is of one call. A graph without one failed, or was not timed."
     return Table("stages", "Graphs of pipelines", caption, columns, lines, summary.several_hosts)
+
+
+def _how_often(up: RollUp, stage: StageTiming) -> str:
+    return "once" if stage.once else "each step" if up.estimate else "each window"

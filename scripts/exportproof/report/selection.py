@@ -11,7 +11,8 @@ from exportproof.cache.origins import origin
 from exportproof.errors import describe
 from exportproof.judge.rows import RowFolders, judge_row
 from exportproof.privacy import without_secrets
-from exportproof.records import files
+from exportproof.records import files, kinds
+from exportproof.records.kinds import KINDS
 from exportproof.records.manifest import RowPlace
 from exportproof.records.provenance import FILE, Provenance
 from exportproof.records.study import PlannedModel, PlannedRow, Study
@@ -33,20 +34,19 @@ class Selection:
     verdicts: dict[str, Parity] = field(default_factory=dict)  # those judged again, by record
     notes: list[str] = field(default_factory=list)
 
+    def replace_verdict(self, place: RowPlace, parity: Parity) -> RowPlace:
+        """The place of a row whose verdict is this one, and not its stored one."""
+        record = f"{JUDGED_AGAIN}/{place.model}/{place.host}/{place.artifact}/{place.backend}.json"
+        self.verdicts[record] = parity
+        kept = {role: folder for role, folder in place.folders.items() if role != "parity"}
+        return dataclasses.replace(place, record=record, folders=kept)
+
 
 def own_place(results: Path, model: str, row: PlannedRow, done: Mapping[str, str]) -> RowPlace:
     """`done` holds the folder of each of this run's steps, by its id."""
-    name = f"{model}/{row.artifact}/{row.backend}"
-    steps = {
-        "checkpoint": f"checkpoint/{model}",
-        "artifact": f"export/{model}/{row.artifact}",
-        "fixture": f"fixture/{model}/{row.artifact}",
-        "run": f"qualify/{name}",
-        "parity": f"parity/{name}",
-        "diagnosis": f"diagnose/{name}",
-        "timings": f"benchmark/{model}",
-    }
-    folders = {role: done[step] for role, step in steps.items() if step in done}
+    names = (model, f"{model}/{row.artifact}", f"{model}/{row.artifact}/{row.backend}")
+    steps = ((kind.role, f"{rule}/{name}") for rule, kind in KINDS.items() for name in names)
+    folders = {role: done[step] for role, step in steps if step in done and role != "summary"}
     host = files.read(results / folders["run"] / FILE, Provenance).host or ""
     record = f"{folders['parity']}/parity.json"
     return RowPlace(model, row.artifact, row.backend, host, record, folders)
@@ -118,10 +118,7 @@ def judged_again(
     current = "parity" in place.folders and stored.exists()
     if current and not differences(files.read(stored, Parity), parity):
         return place
-    record = f"{JUDGED_AGAIN}/{place.model}/{place.host}/{place.artifact}/{place.backend}.json"
-    selection.verdicts[record] = parity
-    kept = {role: folder for role, folder in place.folders.items() if role != "parity"}
-    return dataclasses.replace(place, record=record, folders=kept)
+    return selection.replace_verdict(place, parity)
 
 
 def _why_unfit(
@@ -140,11 +137,11 @@ def _their_place(results: Path, run: str, host: str, ours: RowPlace, digests: Di
     row = f"{ours.artifact}/{ours.backend}"
     made_from = origin(files.read(results / run / FILE, Provenance))
     folders = {role: ours.folders[role] for role in SHARED if role in ours.folders} | {"run": run}
-    for role, folder, link in (
-        ("parity", f"{ours.model}/rows/{host}/{row}", "run"),
-        ("diagnosis", f"{ours.model}/diagnoses/{host}/{row}", "run"),
-        ("timings", f"{ours.model}/timings/{host}", f"run/{row}"),
-    ):
+    for rule, link in (("parity", "run"), ("diagnose", "run"), ("benchmark", f"run/{row}")):
+        role, folder = (
+            KINDS[rule].role,
+            kinds.place(KINDS[rule].folder, f"{ours.model}/{row}", host),
+        )
         step = _intact(results / folder, digests)
         if role in ours.folders and step and step.inputs.get(link) == made_from:
             folders[role] = folder

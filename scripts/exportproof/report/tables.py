@@ -1,26 +1,25 @@
 """The tables of a report. Each says which of its figures were emulated, planned or estimated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from exportproof.records.summary import Row
 from exportproof.records.timings import Timing
 from exportproof.report import wording
 from exportproof.report.collecting import Report
-from exportproof.report.markup import Column, Line, Table
+from exportproof.report.markup import Column, Table, lines_of
 from exportproof.report.pipeline_tables import pipelines, stages
 from exportproof.report.wording import number
 
 EMULATED = (
     "Emulated rows ran in exportproof's executor of the saved Core ML package, not in Core ML."
 )
-Field = tuple[Column, Callable[..., Any]]  # a column, and its value from an entry
-NAMING: list[Field] = [
-    (Column("artifact", "Artifact"), lambda r, *_: r.artifact),
-    (Column("backend", "Backend"), lambda r, *_: r.backend),
-    (Column("verdict"), lambda r, *_: r.verdict),
-    (Column("execution"), lambda r, *_: r.execution),
-    (Column("", "Verdict"), lambda r, *_: wording.verdict(r)),
+NAMING = [
+    Column("artifact", "Artifact"),
+    Column("backend", "Backend"),
+    Column("verdict"),
+    Column("execution"),
+    Column("", "Verdict", value=lambda r, *_: wording.verdict(r)),
 ]
 
 
@@ -38,33 +37,34 @@ def for_reading(report: Report) -> list[Table]:
 
 
 def parity(report: Report) -> Table:
-    fields: list[Field] = [
-        (Column("required"), lambda r: r.required),
-        (Column("format"), lambda r: r.format),
-        (Column("precision"), lambda r: r.precision),
-        (Column("cases", "Cases", number), lambda r: r.cases or None),
-        (Column("max_abs_error", "Max error", number), lambda r: r.max_abs_error),
-        (Column("mean_abs_error", "Mean error", number), lambda r: r.mean_abs_error),
-        (Column("snr_db", "SNR (dB)", "{:.1f}".format), lambda r: r.snr_db),
-        (Column("cosine"), lambda r: r.cosine),
-        (Column("tolerance_needed"), lambda r: r.tolerance_needed),
-        (Column("size_bytes", "Size", wording.size), lambda r: r.size_bytes),
-        (Column("p50_ms"), lambda r: r.latency_ms and r.latency_ms.p50),
-        (Column("p95_ms"), lambda r: r.latency_ms and r.latency_ms.p95),
-        (Column("sha256"), lambda r: r.sha256),
-        (Column("culprit"), lambda r: r.culprit),
-        (Column("cut"), lambda r: "; ".join(r.cuts)),
-        (Column("skipped"), lambda r: "; ".join(skipped.name for skipped in r.skipped)),
-        (Column("reasons"), lambda r: " ".join(r.reasons)),
-        (Column("warnings"), lambda r: " ".join(r.warnings)),
-        (Column("record"), lambda r: r.record),
-        (Column("max_probe_error", "On probes", number), lambda r: r.max_probe_error),
-        (Column("fidelity", "Fidelity"), lambda r: r.fidelity),
-        (
-            Column("decided_by", "Failed by"),
-            lambda r: r.decided_by and wording.decider(r.decided_by),
+    columns = [
+        Column("required"),
+        Column("format"),
+        Column("precision"),
+        Column("cases", "Cases", number, lambda r: r.cases or None),
+        Column("max_abs_error", "Max error", number),
+        Column("mean_abs_error", "Mean error", number),
+        Column("snr_db", "SNR (dB)", "{:.1f}".format),
+        Column("cosine"),
+        Column("tolerance_needed"),
+        Column("size_bytes", "Size", wording.size),
+        Column("p50_ms", value=lambda r: r.latency_ms and r.latency_ms.p50),
+        Column("p95_ms", value=lambda r: r.latency_ms and r.latency_ms.p95),
+        Column("sha256"),
+        Column("culprit"),
+        Column("cut", value=lambda r: "; ".join(r.cuts)),
+        Column("skipped", value=lambda r: "; ".join(skipped.name for skipped in r.skipped)),
+        Column("reasons", value=lambda r: " ".join(r.reasons)),
+        Column("warnings", value=lambda r: " ".join(r.warnings)),
+        Column("record"),
+        Column("max_probe_error", "On probes", number),
+        Column("fidelity", "Fidelity"),
+        Column(
+            "decided_by",
+            "Failed by",
+            value=lambda r: r.decided_by and wording.decider(r.decided_by),
         ),
-        (Column("seeded"), lambda r: r.seeded),
+        Column("seeded"),
     ]
     rows = report.summary.rows
     caption = (
@@ -75,47 +75,47 @@ def parity(report: Report) -> Table:
         caption += " Exact: rounding explains the error. Approximate: other arithmetic does."
     if any(row.verdict == "unavailable" for row in rows):
         caption += " Unavailable rows did not run on this host."
-    return _table(report, "parity", "Parity", caption, fields, [(row,) for row in rows])
+    return _table(report, "parity", "Parity", caption, columns, [(row,) for row in rows])
 
 
 def metrics_of(report: Report, model: str) -> Table:
     """A table for each model, as tasks have different metrics."""
     rows = [row for row in report.by_model[model].summary.rows if row.metrics]
     names = dict.fromkeys(name for row in rows for name in row.metrics)
-    fields: list[Field] = [
-        (Column(name, _metric_title(name), _metric), lambda row, name=name: row.metrics.get(name))
+    columns = [
+        Column(name, _metric_title(name), _metric, lambda row, name=name: row.metrics.get(name))
         for name in names
     ]
     title = f"Task metrics of {model}"
     caption = "Over all cases. Metrics named after the reference are its own."
-    return _table(report, f"metrics-{model}", title, caption, fields, [(row,) for row in rows])
+    return _table(report, f"metrics-{model}", title, caption, columns, [(row,) for row in rows])
 
 
 def latency(report: Report) -> Table:
-    fields: list[Field] = [
-        (Column("workload", "Workload"), lambda r, t: t.workload),
-        (Column("shapes"), lambda r, t: shapes(t, named=True)),
-        (Column("", "Input"), lambda r, t: shapes(t)),
-        (Column("input_sha256"), lambda r, t: t.input_sha256),
-        (Column("threads", "Threads", number), lambda r, t: t.threads),
-        (Column("p50_ms", "p50 (ms)", number), lambda r, t: t.latency_ms.p50),
-        (Column("", "95% interval", wording.interval), lambda r, t: t.latency_ms.ci95),
-        (Column("p50_low_ms"), lambda r, t: t.latency_ms.ci95[0]),
-        (Column("p50_high_ms"), lambda r, t: t.latency_ms.ci95[1]),
-        (Column("p90_ms"), lambda r, t: t.latency_ms.p90),
-        (Column("p95_ms", "p95 (ms)", number), lambda r, t: t.latency_ms.p95),
-        (Column("min_ms"), lambda r, t: t.latency_ms.min),
-        (Column("mean_ms"), lambda r, t: t.latency_ms.mean),
-        (Column("stdev_ms"), lambda r, t: t.latency_ms.stdev),
-        (Column("samples"), lambda r, t: t.latency_ms.samples),
-        (Column("processes"), lambda r, t: t.latency_ms.processes),
-        (Column("", "Against torch", wording.speedup), lambda r, t: t.speedup),
-        (Column("speedup"), lambda r, t: t.speedup and t.speedup.ratio),
-        (Column("speedup_low"), lambda r, t: t.speedup and t.speedup.ci95[0]),
-        (Column("speedup_high"), lambda r, t: t.speedup and t.speedup.ci95[1]),
-        (Column("speedup_outcome"), lambda r, t: t.speedup and t.speedup.outcome),
-        (Column("real_time_factor", "RTF", number), lambda r, t: t.real_time_factor),
-        *((Column(column.key), value) for column, value in _START_UP),
+    columns = [
+        Column("workload", "Workload"),
+        Column("shapes", value=lambda r, t: shapes(t, named=True)),
+        Column("", "Input", value=lambda r, t: shapes(t)),
+        Column("input_sha256"),
+        Column("threads", "Threads", number),
+        Column("p50_ms", "p50 (ms)", number, lambda r, t: t.latency_ms.p50),
+        Column("", "95% interval", wording.interval, lambda r, t: t.latency_ms.ci95),
+        Column("p50_low_ms", value=lambda r, t: t.latency_ms.ci95[0]),
+        Column("p50_high_ms", value=lambda r, t: t.latency_ms.ci95[1]),
+        Column("p90_ms", value=lambda r, t: t.latency_ms.p90),
+        Column("p95_ms", "p95 (ms)", number, lambda r, t: t.latency_ms.p95),
+        Column("min_ms", value=lambda r, t: t.latency_ms.min),
+        Column("mean_ms", value=lambda r, t: t.latency_ms.mean),
+        Column("stdev_ms", value=lambda r, t: t.latency_ms.stdev),
+        Column("samples", value=lambda r, t: t.latency_ms.samples),
+        Column("processes", value=lambda r, t: t.latency_ms.processes),
+        Column("", "Against torch", wording.speedup, lambda r, t: t.speedup),
+        Column("speedup", value=lambda r, t: t.speedup and t.speedup.ratio),
+        Column("speedup_low", value=lambda r, t: t.speedup and t.speedup.ci95[0]),
+        Column("speedup_high", value=lambda r, t: t.speedup and t.speedup.ci95[1]),
+        Column("speedup_outcome", value=lambda r, t: t.speedup and t.speedup.outcome),
+        Column("real_time_factor", "RTF", number),
+        *(Column(column.key) for column in _START_UP),
     ]
     caption = (
         "Steady state of one call, measured natively. Intervals are resampled by process. Compare "
@@ -124,42 +124,39 @@ def latency(report: Report) -> Table:
     warned = [row.name for row, stored in report.rows() if row.timings and stored.timed.warnings]
     if warned:
         caption += f" These timings come with warnings: {wording.listed(dict.fromkeys(warned))}."
-    return _table(report, "latency", "Latency", caption, fields, _timings(report))
+    return _table(report, "latency", "Latency", caption, columns, _timings(report))
 
 
-_START_UP: list[Field] = [
-    (Column("import_ms", "Import (ms)", number), lambda r, t: t.import_ms),
-    (Column("load_ms", "Load (ms)", number), lambda r, t: t.load_ms),
-    (Column("compile_ms", "Compile (ms)", number), lambda r, t: t.compile_ms),
-    (Column("first_call_ms", "First call (ms)", number), lambda r, t: t.first_call_ms),
-    (Column("peak_memory_bytes", "Peak memory", wording.size), lambda r, t: t.peak_memory_bytes),
-    (
-        Column("runtime_peak_bytes", "Runtime's peak", wording.size),
-        lambda r, t: t.runtime_peak_bytes,
-    ),
-    (Column("size_bytes", "Size", wording.size), lambda r, t: r.size_bytes),
+_START_UP = [
+    Column("import_ms", "Import (ms)", number),
+    Column("load_ms", "Load (ms)", number),
+    Column("compile_ms", "Compile (ms)", number),
+    Column("first_call_ms", "First call (ms)", number),
+    Column("peak_memory_bytes", "Peak memory", wording.size),
+    Column("runtime_peak_bytes", "Runtime's peak", wording.size),
+    Column("size_bytes", "Size", wording.size),
 ]
 
 
 def start_up(report: Report) -> Table:
-    fields: list[Field] = [(Column("workload", "Workload"), lambda r, t: t.workload), *_START_UP]
+    columns = [Column("workload", "Workload"), *_START_UP]
     caption = "Each row in a fresh process of its own. Compiling is a part of loading."
-    return _table(report, "memory", "Start-up and memory", caption, fields, _timings(report))
+    return _table(report, "memory", "Start-up and memory", caption, columns, _timings(report))
 
 
 def placement(report: Report) -> Table:
-    fields: list[Field] = [
-        (Column("device", "Device"), lambda r: r.placement and r.placement.device),
-        (Column("evidence", "Evidence"), lambda r: r.placement and r.placement.evidence),
-        (Column("nodes", "Nodes"), lambda r: r.placement and _pairs(r.placement.nodes)),
-        (Column("details"), lambda r: r.placement and _pairs(r.placement.details)),
+    columns = [
+        Column("device", "Device", value=lambda r: r.placement and r.placement.device),
+        Column("evidence", "Evidence", value=lambda r: r.placement and r.placement.evidence),
+        Column("nodes", "Nodes", value=lambda r: r.placement and _pairs(r.placement.nodes)),
+        Column("details", value=lambda r: r.placement and _pairs(r.placement.details)),
     ]
     caption = (
         "Measured: the runtime said where it ran. Planned: Core ML's compute plan, which is no "
         "measurement. Not verified: the runtime gave no account."
     )
     rows = [(row,) for row in report.summary.rows]
-    return _table(report, "placement", "Placement", caption, fields, rows)
+    return _table(report, "placement", "Placement", caption, columns, rows)
 
 
 def ops(report: Report, most: int | None = None) -> Table:
@@ -174,20 +171,20 @@ def ops(report: Report, most: int | None = None) -> Table:
         if most is None:
             unseen = counts.keys() - {op.op for op in profile}
             entries += [(row, name, counts[name], None, None) for name in sorted(unseen)]
-    fields: list[Field] = [
-        (Column("op", "Op"), lambda row, name, count, op, part: name),
-        (Column("count", "In the file", number), lambda row, name, count, op, part: count),
-        (Column("provider", "Provider"), lambda row, name, count, op, part: op and op.provider),
-        (Column("calls", "Calls", number), lambda row, name, count, op, part: op and op.calls),
-        (Column("ms", "Time (ms)", number), lambda row, name, count, op, part: op and op.ms),
-        (Column("share", "Share", "{:.1%}".format), lambda row, name, count, op, part: part),
+    columns = [
+        Column("op", "Op", value=lambda row, name, count, op, part: name),
+        Column("count", "In the file", number, lambda row, name, count, op, part: count),
+        Column("provider", "Provider", value=lambda row, name, count, op, part: op and op.provider),
+        Column("calls", "Calls", number, lambda row, name, count, op, part: op and op.calls),
+        Column("ms", "Time (ms)", number, lambda row, name, count, op, part: op and op.ms),
+        Column("share", "Share", "{:.1%}".format, lambda row, name, count, op, part: part),
     ]
     caption = (
         "Times are of one run of the optimised graph, in a session of its own with the profiler "
         "on, so they can add up to more than the latency."
     )
     title = "Ops" if most is None else "Slowest ops"
-    return _table(report, "ops", title, caption, fields, entries)
+    return _table(report, "ops", title, caption, columns, entries)
 
 
 def recommendations(report: Report) -> Table:
@@ -205,18 +202,20 @@ def recommendations(report: Report) -> Table:
     def figure(row: Any, by_speed: object) -> str:
         return wording.latency(row.latency_ms) if by_speed else wording.size(row.size_bytes or 0)
 
-    fields: list[Field] = [
-        (Column("goal", "Goal"), lambda r, by_speed: "fastest" if by_speed else "smallest"),
+    columns = [
+        Column("goal", "Goal", value=lambda r, by_speed: "fastest" if by_speed else "smallest"),
         *NAMING,
-        (Column("", "Figure"), figure),
-        (Column("p50_ms"), lambda r, by_speed: by_speed and r.latency_ms.p50),
-        (Column("size_bytes"), lambda r, by_speed: r.size_bytes),
-        (Column("as_fast"), lambda r, by_speed: by_speed and "; ".join(by_speed.as_fast)),
-        (Column("other_input"), lambda r, by_speed: by_speed and "; ".join(by_speed.other_input)),
+        Column("", "Figure", value=figure),
+        Column("p50_ms", value=lambda r, by_speed: by_speed and r.latency_ms.p50),
+        Column("size_bytes"),
+        Column("as_fast", value=lambda r, by_speed: by_speed and "; ".join(by_speed.as_fast)),
+        Column(
+            "other_input", value=lambda r, by_speed: by_speed and "; ".join(by_speed.other_input)
+        ),
     ]
     caption = " ".join(["Of the ports that pass.", *remarks])
     return Table(
-        "recommendations", "Recommendations", caption, *_laid_out(fields, entries), several
+        "recommendations", "Recommendations", caption, columns, lines_of(columns, entries), several
     )
 
 
@@ -230,7 +229,7 @@ def _table(
     name: str,
     title: str,
     caption: str,
-    fields: Sequence[Field],
+    columns: Sequence[Column],
     entries: Sequence[tuple[Any, ...]],
 ) -> Table:
     """A table whose entries each start with a row. Every line carries its verdict."""
@@ -238,16 +237,8 @@ def _table(
         caption += f" {EMULATED}"
     if any(row.seeded for row, *_ in entries):
         caption += f" Seeded: {wording.SEEDED}"
-    columns, lines = _laid_out([*NAMING, *fields], entries)
-    return Table(name, title, caption, columns, lines, report.summary.several_hosts)
-
-
-def _laid_out(fields: Sequence[Field], entries: Sequence[Any]) -> tuple[list[Column], list[Line]]:
-    lines = [
-        Line(row.model, row.host, [value(row, *more) for _, value in fields])
-        for row, *more in entries
-    ]
-    return [column for column, _ in fields], lines
+    columns, several = [*NAMING, *columns], report.summary.several_hosts
+    return Table(name, title, caption, columns, lines_of(columns, entries), several)
 
 
 def _timings(report: Report) -> list[tuple[Row, Timing]]:

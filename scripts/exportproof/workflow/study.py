@@ -16,7 +16,8 @@ from exportproof.exporting.specs import ExportSpec
 from exportproof.locations import LAUNCHER
 from exportproof.plan.loading import load_plan
 from exportproof.plan.specs import QualifySpec
-from exportproof.plan.steps import Plan, Step, place
+from exportproof.plan.steps import Plan, Step
+from exportproof.records.kinds import place
 from exportproof.registry import FORMATS, RUNTIMES
 from exportproof.workflow.attachments import attachments
 from exportproof.workflow.gate import hold_gate
@@ -27,7 +28,7 @@ from exportproof.workflow.terminal import refuse
 InputFunction = Callable[[Any], list[str]]
 
 
-class Study:
+class StudyJobs:
     """The plan of a config, as input functions, parameters and resources for the rules."""
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]):

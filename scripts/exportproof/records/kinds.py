@@ -9,8 +9,10 @@ ROW = "{host}/{artifact}/{backend}"
 
 @dataclass(frozen=True)
 class Kind:
+    role: str  # what a row calls it
     folder: str  # under results/, as is the log
     log: str
+    description: str | None = None  # its one file beside weights, which libraries load by folder
     workers: tuple[str, ...] = ()  # what it starts as processes, each under the time limit
     on_host: bool = False  # its result holds only for the kind of machine that computed it
     # One job does all of a model's rows, as each takes less time than starting a process. This
@@ -27,16 +29,27 @@ class Kind:
 
 
 KINDS = {
-    "checkpoint": Kind("{model}/checkpoint", "{model}/logs/checkpoint.log"),
-    "export": Kind("{model}/artifacts/{artifact}", "{model}/logs/export/{artifact}.log"),
-    "fixture": Kind("{model}/fixtures/{artifact}", "{model}/logs/fixture/{artifact}.log"),
+    "checkpoint": Kind(
+        "checkpoint", "{model}/checkpoint", "{model}/logs/checkpoint.log", "checkpoint.json"
+    ),
+    "export": Kind(
+        "artifact",
+        "{model}/artifacts/{artifact}",
+        "{model}/logs/export/{artifact}.log",
+        "artifact.json",
+    ),
+    "fixture": Kind(
+        "fixture", "{model}/fixtures/{artifact}", "{model}/logs/fixture/{artifact}.log"
+    ),
     "qualify": Kind(
+        "run",
         "{model}/runs/" + ROW,
         "{model}/logs/qualify/{artifact}/{backend}.log",
         workers=("workers.qualify",),
         on_host=True,
     ),
     "parity": Kind(
+        "parity",
         "{model}/rows/" + ROW,
         "{model}/logs/parity.log",
         index="{model}/verdicts.json",
@@ -44,6 +57,7 @@ KINDS = {
         is_quick=True,
     ),
     "diagnose": Kind(
+        "diagnosis",
         "{model}/diagnoses/" + ROW,
         "{model}/logs/diagnose.log",
         index="{model}/diagnoses.json",
@@ -51,11 +65,22 @@ KINDS = {
         only_if=("parity", "doubt"),
     ),
     "benchmark": Kind(
+        "timings",
         "{model}/timings/{host}",
         "{model}/logs/benchmark.log",
         workers=("timing.worker", "timing.profiler"),
         on_host=True,
         reports_errors=True,
     ),
-    "summary": Kind(".", "logs/summary.log", reports_errors=True, is_quick=True),
+    "summary": Kind("summary", ".", "logs/summary.log", reports_errors=True, is_quick=True),
 }
+
+
+def place(template: str, name: str, host: str = "") -> str:
+    """One of a kind's paths, for the step of that name."""
+    parts = dict(zip(("model", "artifact", "backend"), name.split("/"), strict=False))
+    return template.format(host=host, **parts)
+
+
+def holds_weights(kind: str) -> bool:
+    return kind in KINDS and KINDS[kind].description is not None
