@@ -43,6 +43,7 @@ class Entry:
 class TaskEntry(Entry):
     name: str  # of its class
     options: Mapping[str, Option] = field(default_factory=dict)
+    limits: Mapping[str, float] = field(default_factory=dict)  # gates, unless the user sets them
     # For the config that `init` writes: a name for the cases and their form; a length and its unit.
     cases: tuple[str, str] = ("inputs/", "one .npz a case, keyed by forward()'s argument names")
     length: tuple[int, str] | None = None

@@ -27,6 +27,7 @@ TASKS = {
     "decision": TaskEntry(
         "tasks.decision.task",
         name="Decision",
+        limits={"max_probability_error": 0.01},
         options={"slots": Option("count")},
         cases=("cases.jsonl", "an object a line, with `state` and `questions`"),
     ),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from exportproof.arrays import Array, Arrays
 from exportproof.judge.allowances import settled_argmax
@@ -37,9 +37,6 @@ class Pair:
 
 class AnswerCheck:
     """A check beyond the numeric gates. This one has none; `tasks.Task` inherits its methods."""
-
-    # Gates at every precision, unless the user sets them.
-    limits: ClassVar[Mapping[str, float]] = {}
 
     def compare(self, pair: Pair) -> Answer | None:
         """The task's own check of one case. The numeric gates apply whatever it says."""

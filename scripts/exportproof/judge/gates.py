@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 
 from exportproof.records.verdicts import Gates
+from exportproof.registry import FORMATS
 
 DEFAULTS = {
     "fp32": Gates("fp32", 0.005, 0.005, 46.0, 0.995, max_probability_error=0.005),
@@ -15,8 +16,9 @@ DEFAULTS = {
 
 def gates_for(precision: str, dtype: str, written: Mapping[str, float]) -> Gates:
     """The defaults of the lower of an artifact's and a backend's precision, under the user's."""
-    if precision == "q8_0":  # its reference has the same weights; the loss has limits of its own
-        precision = "fp32"
+    formats = [format for format in FORMATS.values() if precision in format.precisions]
+    if formats and all(format.graph for format in formats):  # only a file of weights can have it
+        precision = "fp32"  # its reference has the same weights; the loss has limits of its own
     if precision == "fp32" and dtype == "float16":
         precision = "fp16"
     gates = DEFAULTS.get(precision, DEFAULTS["quantised"])

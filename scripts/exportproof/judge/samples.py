@@ -17,6 +17,7 @@ from exportproof.judge.steps import joined, judge_steps
 from exportproof.judge.ties import nearest_reference
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
 from exportproof.records.verdicts import Gates, OutputResult, SampleResult
+from exportproof.registry import TASKS
 
 SINGLE = "output"
 
@@ -29,7 +30,8 @@ class Judge:
     task: AnswerCheck
 
     def __post_init__(self) -> None:
-        limits: dict = {n: v for n, v in self.task.limits.items() if n not in self.gates.written}
+        own = TASKS[self.fixture.task].limits if self.fixture.task in TASKS else {}
+        limits: dict = {n: v for n, v in own.items() if n not in self.gates.written}
         object.__setattr__(self, "gates", dataclasses.replace(self.gates, **limits))
 
     @property

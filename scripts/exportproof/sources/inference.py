@@ -1,5 +1,6 @@
 """The task that a checkpoint is for, as far as its files say."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,5 +46,5 @@ def modules_of(folder: Path) -> list[dict[str, Any]]:
     return read_settings(folder, "modules.json", list)
 
 
-def module_kind(module: dict[str, Any]) -> str:
+def module_kind(module: Mapping[str, Any]) -> str:
     return str(module.get("type")).rpartition(".")[2]

@@ -34,7 +34,6 @@ PLAIN = {"type": "choice", "instructions": "Which?", "criteria": ["a"]}
 
 class Decision(Task):
     outputs: ClassVar = {"logits": OutputRule(mask="marker_mask"), "act_logits": OutputRule()}
-    limits: ClassVar = {"max_probability_error": 0.01}
 
     @functools.cached_property
     def default_length(self) -> int:  # type: ignore[override]
