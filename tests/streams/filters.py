@@ -61,6 +61,26 @@ SHARED = port(1000)
 def never_resets(folder):
     return SHARED
 """
+FEEDBACK = """
+import torch
+
+
+class Feedback(torch.nn.Module):
+    def forward(self, x, h):
+        return {"y": h + x.cumsum(1), "level": x.abs()}
+
+
+def build():
+    return Feedback()
+
+
+def sound(folder):
+    return lambda x, h: {"y": h + x, "level": abs(x)}
+
+
+def wrong(folder):
+    return lambda x, h: {"y": 0 * x + 7, "level": abs(x)}
+"""
 CHAIN = {"cut": {"x.1": WINDOW}, "state": {"h": "h_next"}}
 FLOAT, node = TensorProto.FLOAT, helper.make_node
 
@@ -98,6 +118,13 @@ def summer(path, keeps=1.0, with_mixer=False):
         weights["w"] = np.eye(WIDTH, dtype=np.float32) / 4 + 0.05
     inputs = {"x" if with_mixer else "mixed": [1, WINDOW, WIDTH], "h": [1, 1, WIDTH]}
     save(path, nodes, inputs, ["y", "h_next"], **weights)
+
+
+def write_feedback(project):
+    """A source whose output `y` is its state too, with ports that take one frame a window."""
+    project.write("feedback.py", FEEDBACK)
+    project.case("frames/0.npz", x=noise(0, 1, 6, WIDTH), h=np.zeros((1, 1, WIDTH), np.float32))
+    return {"source": "feedback.py:build", "cases": "frames"}
 
 
 def write_source(project):

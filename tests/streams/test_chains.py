@@ -8,11 +8,15 @@ from exportproof.drivers.stream import Stream
 from exportproof.errors import ExportproofError
 from exportproof.judge.gates import DEFAULTS
 from exportproof.judge.outputs import Expected
-from exportproof.judge.steps import joined, judge_steps
+from exportproof.judge.steps import compared, joined, judge_steps
 from tests.streams import filters
 from tests.workflow.tiny import noise
 
 GRAPHS = ["mixer", "summer"]
+
+
+def with_summer(**keys):
+    return {"mixer": {"path": "codec/mixer.onnx"}, "summer": {"path": "codec/summer.onnx", **keys}}
 
 
 def configure(project, chain=filters.CHAIN, model=None, benchmark=False, **keys):
@@ -56,8 +60,9 @@ def test_the_real_time_factor_is_that_of_the_whole_stream(project):
 
 def test_a_stored_reference_judges_a_chain_with_no_source(project):
     x = noise(0, 1, 5 * filters.WINDOW, filters.WIDTH)
-    y = np.tanh((x @ (np.eye(3, dtype=np.float32) / 4 + 0.05)).cumsum(1))
-    project.case("whole.npz", x=x, reference_y=y)
+    mixed = x @ (np.eye(3, dtype=np.float32) / 4 + 0.05)
+    outputs = {"reference_y": np.tanh(mixed.cumsum(1)), "reference_mixed": mixed}
+    project.case("whole.npz", x=x, reference_h_next=mixed.sum(1, keepdims=True), **outputs)
     configure(project, model={"reference": "whole.npz"})
     assert project.compute().verdicts == {"m/stream/onnxruntime": "pass"}
     (outputs,) = project.results.glob("m/runs/*/stream/onnxruntime/outputs/0000.npz")
@@ -99,14 +104,47 @@ def test_a_chain_that_does_not_fit_its_graphs_says_what_they_have(project, chain
         ({"chain": {"cut": {"x": 4}}}, 'chain.cut has "x". Name each input once'),
         ({"window": None, "steps": 4}, "chain needs `window`"),
         ({"graphs": {"mixer": 2}}, "takes no counts"),
+        (
+            {"model": {"cases": "whole.npz", "artifacts": with_summer(reference="whole.npz")}},
+            "leaves summer no row",
+        ),
+        (
+            {"model": {"cases": "whole.npz", "artifacts": with_summer(gates={"atol": 0})}},
+            "leaves summer no row",
+        ),
         ({"model": {"source": "filter.py:build"}}, "chain needs `cases`"),
     ],
 )
 def test_a_chain_that_cannot_be_meant_is_refused_with_the_config(project, keys, message):
     project.write("filter.py", filters.SOURCE)
+    project.case("whole.npz", x=noise(0, 1, 8, 3))
     configure(project, **keys)
     with pytest.raises(ExportproofError, match=message):
         project.plan()
+
+
+def test_a_chain_has_the_models_gates_and_is_required_if_any_of_its_graphs_is(project):
+    configure(project, model={"artifacts": with_summer(required=False, gates={"atol": 9})})
+    chain = project.plan().steps[-1].spec.study.models[0].row("stream", "onnxruntime")
+    assert (chain.required, chain.gates.atol) == (True, DEFAULTS["fp32"].atol)
+
+
+def test_graphs_that_all_call_their_output_the_same_are_judged_by_the_last():
+    stream = Stream({"x": (0, 1, 1)}, {"first": {"x": "x"}, "second": {"x": "first/output"}})
+    port = stream(lambda _, inputs: {"output": inputs["x"] + 1}, {"x": np.arange(2)})
+    for reference in ({"output": None}, {"wave": None}):
+        assert compared(stream.record(), reference, port)["output"].tolist() == [[2], [3]]
+
+
+def test_a_buffer_that_would_drop_frames_is_refused():
+    stream = Stream({"x": (0, 2, 2)}, {"main": {"x": "x"}}, buffers={"main/x": (0, 1)})
+    with pytest.raises(ExportproofError, match=r"keeps 1 on axis 0 of main/x, which has no room"):
+        stream(lambda _, inputs: inputs, {"x": np.arange(4)})
+
+
+def test_of_two_axes_that_fit_the_windows_are_joined_on_the_one_that_matches():
+    reference = noise(0, 1, 8, 8)
+    assert joined(Expected("y", reference), np.moveaxis(reference, 2, 0))[0].steps == (2, 8)
 
 
 def test_windows_can_overlap_and_a_graph_can_run_once():

@@ -73,6 +73,11 @@ def outcome(project):
             "pipelines": no_state,
         },
         "parts": {"artifacts": "parts", "pipelines": filters.stream(graphs=["mixer", "summer"])},
+        "feedback": {
+            **filters.write_feedback(project),
+            "artifacts": {name: {"python": f"feedback.py:{name}"} for name in ("sound", "wrong")},
+            "pipelines": filters.stream({"cut": {"x.1": 1}, "state": {"h": "y"}}),
+        },
         "task": {"task": "task.py:InTwo", "artifacts": {"two": {"format": "onnx"}}},
     }
     project.configure({n: {**source, **m} for n, m in models.items()}, backends=["onnxruntime"])
@@ -87,6 +92,7 @@ def outcome(project):
         "by-hand/sound/python",
         "parts/stream/onnxruntime",
         "task/two/onnxruntime",
+        "feedback/sound/python",
     ],
 )
 def test_a_stream_that_carries_its_state_passes(outcome, name):
@@ -120,6 +126,11 @@ def test_a_state_that_is_lost_only_after_the_longest_case_fails_on_a_longer_stre
     )
 
 
+def test_an_output_that_is_state_too_is_still_compared(outcome):
+    (reason, *_) = outcome.row("feedback/wrong/python")["reasons"]
+    assert 'output "y" is first wrong in window 1 of 6' in reason
+
+
 def test_a_state_that_outlives_its_stream_fails(outcome):
     row = outcome.row("by-hand/never_resets/python")
     assert row["verdict"] == "fail"
@@ -137,7 +148,7 @@ def test_a_row_says_how_it_streamed_and_what_it_left_out(outcome):
     row = outcome.row("parts/stream/onnxruntime")
     assert row["cuts"] == {"1": "cut to 4 whole windows"}
     assert [(s["name"], s["reason"]) for s in row["skipped"]] == [
-        ("2", "it is shorter than 2 windows")
+        ("2", "it is shorter than 2 windows: x.1 is 5 long, and a window 4")
     ]
     wiring = "fed summer/mixed from mixer/mixed, and carried summer/h from summer/h_next."
     assert any(wiring in note for note in row["notes"])

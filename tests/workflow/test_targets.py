@@ -1,6 +1,7 @@
 """The rules as a Snakemake user meets them: files as targets, the rule graph and the summary."""
 
 import itertools
+import json
 import os
 import re
 import shutil
@@ -80,7 +81,8 @@ def test_a_target_is_made_again_when_its_content_is_stale_whatever_its_time(proj
 
 
 def test_a_file_can_be_forced_by_its_path(project):
-    assert project.snakemake(SHIPPED, "--force").computed == [("export", "m/a")]
+    outcome = project.snakemake(SHIPPED, "results/summary.md", "--force")
+    assert outcome.computed == [("export", "m/a"), ("summary", "summary")]
 
 
 def test_an_export_that_breaks_leaves_no_file_and_fails_its_target(project):
@@ -93,7 +95,7 @@ def test_an_export_that_breaks_leaves_no_file_and_fails_its_target(project):
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ("results/m/artifacts/a/model.mlpackage", "The file of m/a is model.onnx."),
+        ("results/m/artifacts/a/model.mlpackage", "The artifact m/a is model.onnx."),
         ("results/n/artifacts/a/model.onnx", 'no export of n/a. Did you mean "m/a"?'),
     ],
 )
@@ -118,6 +120,35 @@ def test_a_users_file_that_is_saved_over_an_output_during_the_run_is_kept(projec
     assert [file.read_text() for file in project.results.glob("set-aside-*/summary.md")] == [
         "my notes"
     ]
+
+
+def test_a_summary_whose_job_fails_does_not_come_back(project):
+    """Snakemake itself starts the job, for an input's time, and a file then changes under it."""
+    os.utime(project.results / "m/verdicts.json")
+    meddle = project.write("meddle.sh", f"echo x >> '{project.folder}/a.onnx'")
+    shutil.rmtree(project.folder / ".snakemake")
+    outcome = project.snakemake("results/summary.md", env={"BASH_ENV": str(meddle)})
+    assert outcome.status == 1 and "out of date" in outcome.output
+    assert outcome.summary is None and not (project.results / "summary.md").exists()
+
+
+def test_a_result_that_comes_back_from_the_store_is_a_new_file_to_other_rules(project):
+    source, before = project.folder / "a.onnx", (project.folder / "a.onnx").read_bytes()
+    source.write_bytes(before + b"\x32\x01x")
+    project.update(["export"])
+    changed_at = (project.folder / SHIPPED).stat().st_mtime_ns
+    source.write_bytes(before)
+    project.update(["export"])
+    assert (project.folder / SHIPPED).stat().st_mtime_ns > changed_at
+
+
+def test_the_verdicts_file_loses_a_row_that_the_config_has_lost(project):
+    project.configure({"m": {"artifacts": {"a": {"path": "a.onnx"}}}}, backends=["onnxruntime"])
+    assert project.snakemake("results/m/verdicts.json").computed == []
+    verdicts = json.loads((project.results / "m/verdicts.json").read_text())
+    assert {row: entry["verdict"] for row, entry in verdicts.items()} == {
+        "m/a/onnxruntime": "unchecked"
+    }
 
 
 def test_results_without_their_store_are_taken_over_and_nothing_is_set_aside(project):

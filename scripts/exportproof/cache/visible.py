@@ -47,6 +47,7 @@ class Visible:
         self._claim(folder, step)
         for name in sorted(step.files, key=lambda name: name == OUTCOME):
             place(source / name, folder / name, stands_alone(step, name))
+            os.utime(folder / name)  # or a rule that takes it would not see an old result come back
             self._digests.vouch(source / name, step.files[name])
             self._digests.vouch(folder / name, step.files[name])
 

@@ -11,7 +11,7 @@ from exportproof.config.problems import ConfigError
 from exportproof.config.schema import ChainConfig, ModelConfig
 from exportproof.exporting.specs import ExportSpec
 from exportproof.fixtures.specs import StreamSpec, Wire
-from exportproof.parts import MAIN
+from exportproof.parts import HANDWRITTEN, MAIN
 from exportproof.quantities import whole
 from exportproof.records.pipelines import Pipeline, Variant
 
@@ -34,10 +34,14 @@ def with_chains(
             chain = _Chain(f"{key}.pipelines.{pipeline.name}.chain", entry.chain, pipeline, axes)
             chain.check(model, by_name)
             variants = [v for v in pipeline.variants if by_name[v.stages[0].artifact].export]
-            made = [(chain.joined if entry.graphs else chain.alone)(v, by_name) for v in variants]
+            made = [
+                chain.joined(v, by_name, model) if entry.graphs else chain.alone(v, by_name)
+                for v in variants
+            ]
             streams += made
             # A source, cases and stored answers are of the whole stream, and fit no graph alone.
             if not entry.graphs or model.source or model.cases or made[0].stored:
+                chain.check_parts(model, by_name)
                 parts |= {stage.artifact for variant in variants for stage in variant.stages}
             pairs = zip(variants, made, strict=True)
             named = tuple(dataclasses.replace(v, chained=artifact.name) for v, artifact in pairs)
@@ -73,6 +77,12 @@ class _Chain:
             "needs `cases`, each a whole stream, to ask the source about": (
                 model.source and not model.cases
             ),
+            "needs `cases` for a hand-written port, which does not say what it takes": any(
+                a.format == HANDWRITTEN and not (model.cases or a.stored) for a in used
+            ),
+            "has a `buffer`, which only a port made elsewhere takes: we export one hop": (
+                self.written.buffer and any(artifact.options for artifact in used)
+            ),
             "times whole cases, so a workload can have no `length` or `axes`": any(
                 workload.length or workload.axes for workload in model.workloads.values()
             ),
@@ -86,6 +96,27 @@ class _Chain:
         for problem in (problem for problem, is_so in faults.items() if is_so):
             raise ConfigError(self.key, f"{problem}.")
 
+    def check_parts(self, model: ModelConfig, artifacts: Mapping[str, ResolvedArtifact]) -> None:
+        """Graphs that get no rows of their own must not lose a check in silence."""
+        if not model.pipelines[self.pipeline.name].graphs:
+            return
+        plain = {stage.artifact for stage in self.pipeline.variants[0].stages}
+        for name in (
+            stage.artifact for variant in self.pipeline.variants for stage in variant.stages
+        ):
+            part, written = (
+                artifacts[name],
+                model.artifacts[name] if isinstance(model.artifacts, dict) else None,
+            )
+            is_covered = part.sibling in plain and name not in plain  # as its chain is compared
+            has_reference = part.sibling or (written and written.reference)
+            if (has_reference and not is_covered) or (written and written.given("gates")):
+                raise ConfigError(
+                    self.key,
+                    f"leaves {name} no row, so its own `reference` or `gates` would not apply. "
+                    "Give those to the model, or list the graph again in a model of its own.",
+                )
+
     def alone(
         self, variant: Variant, artifacts: Mapping[str, ResolvedArtifact]
     ) -> ResolvedArtifact:
@@ -94,7 +125,7 @@ class _Chain:
         return dataclasses.replace(artifacts[variant.name], stream=stream)
 
     def joined(
-        self, variant: Variant, artifacts: Mapping[str, ResolvedArtifact]
+        self, variant: Variant, artifacts: Mapping[str, ResolvedArtifact], model: ModelConfig
     ) -> ResolvedArtifact:
         """A variant's files as one artifact, named for the pipeline."""
         parts = {stage.graph: artifacts[stage.artifact] for stage in variant.stages}
@@ -106,9 +137,9 @@ class _Chain:
         return ResolvedArtifact(
             name=self.pipeline.name + ("" if is_plain else "_" + re.sub(r"\s", "_", variant.name)),
             export=ExportSpec(first.format, lowest, graphs=graphs),
-            gates={name: limit for part in parts.values() for name, limit in part.gates.items()},
-            required=all(part.required for part in parts.values()),
-            stored=first.stored,
+            gates=model.gates.model_dump(exclude_none=True),
+            required=any(part.required for part in parts.values()),
+            stored=first.stored if model.reference else None,
             sibling=self.pipeline.name if has_siblings and not is_plain else None,
             stream=self._stream(
                 {stage.graph: self.axes.of(stage.artifact) for stage in variant.stages},

@@ -1,6 +1,5 @@
 """What a driver provides, and the one that nearly every model has."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -25,8 +24,7 @@ class Driver:
 
     def record(self) -> Episode | None:
         """What a fixture stores of it, which for a single call is nothing."""
-        name = type(self).__module__.rpartition(".")[2]
-        return Episode(name, self.step, dataclasses.asdict(self)) if self.step else None
+        return None
 
 
 single_call = Driver()

@@ -1,6 +1,7 @@
 """A stream: inputs cut into windows, each passed through a chain of graphs that may carry state."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from exportproof.arrays import Array, Arrays
 from exportproof.drivers.protocol import CallGraph, Driver
 from exportproof.errors import ExportproofError
+from exportproof.records.fixtures import Episode
 
 
 @dataclass(frozen=True)
@@ -33,21 +35,24 @@ class Stream(Driver):
         held: dict[str, Array] = {}
         for index in range(self.windows(inputs)):
             values |= self.window(inputs, index)
-            made = {}
             for graph, sources in self.graphs.items():
                 if index == 0 or graph not in self.once:
                     arrays = {name: _value(values, value) for name, value in sources.items()}
-                    outputs = call(graph, self._buffered(graph, arrays, held))
-                    # Copied, as a runtime may write its next result into the same buffers.
-                    made[graph] = {name: np.array(array) for name, array in outputs.items()}
-                    values |= {f"{graph}/{name}": array for name, array in made[graph].items()}
-            for name, array in self._results(made):
-                stacks.setdefault(name, []).append(array)
+                    for name, array in call(graph, self._buffered(graph, arrays, held)).items():
+                        # Copied, as a runtime may write its next result into the same buffers.
+                        values[key := f"{graph}/{name}"] = np.array(array)
+                        if graph not in self.once:
+                            stacks.setdefault(key, []).append(values[key])
             values |= {name: _value(values, output) for name, output in self.state.items()}
-        for name, stack in stacks.items():
-            if len({array.shape for array in stack}) > 1:
-                raise ExportproofError(f'The output "{name}" changes its shape between windows.')
-        return {name: np.stack(stack) for name, stack in stacks.items()}
+        # An output has its plain name, unless it is for the stream's own use or a later one has it.
+        inner = (*self.state.values(), *self._fed())
+        last = {key.partition("/")[2]: key for key in stacks if key not in inner}
+        names = {key: name for name, key in last.items()}
+        return {names.get(key, key): self._stacked(key, stack) for key, stack in stacks.items()}
+
+    def record(self) -> Episode:
+        carried, fed = tuple(self.state.values()), tuple(self._fed())
+        return Episode("stream", self.step, dataclasses.asdict(self), carried, fed)
 
     def windows(self, inputs: Arrays) -> int:
         """How many whole ones the inputs hold."""
@@ -66,6 +71,11 @@ class Stream(Driver):
         for name, array in arrays.items():
             if (key := f"{graph}/{name}") in self.buffers:
                 axis, size = self.buffers[key]
+                if axis >= array.ndim or array.shape[axis] > size:
+                    raise ExportproofError(
+                        f"`chain.buffer` keeps {size} on axis {axis} of {key}, which has no room "
+                        f"for the {list(array.shape)} that come to it in one window."
+                    )
                 zeros = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
                 whole = np.concatenate([held.get(key, zeros), array], axis)
                 array = arrays[name] = held[key] = whole.take(range(-size, 0), axis)
@@ -76,16 +86,18 @@ class Stream(Driver):
                 )
         return arrays
 
-    def _results(self, made: dict[str, dict[str, Array]]) -> Iterator[tuple[str, Array]]:
-        """The outputs that go into no graph. Those of the last keep their plain names."""
-        taken = {value for sources in self.graphs.values() for value in sources.values()}
-        taken = (taken - set(self.state)) | set(self.state.values())
-        *earlier, last = (graph for graph in made if graph not in self.once)
-        for graph in earlier:
-            named = ((f"{graph}/{name}", array) for name, array in made[graph].items())
-            yield from ((name, array) for name, array in named if name not in taken)
-        free = {name: array for name, array in made[last].items() if f"{last}/{name}" not in taken}
-        yield from (free or made[last]).items()  # a filter's one output can be its state too
+    def _fed(self) -> list[str]:
+        """The outputs that go into another graph in the same window."""
+        taken = (value for sources in self.graphs.values() for value in sources.values())
+        return [v for v in taken if v.partition("/")[0] in self.graphs and v not in self.state]
+
+    def _stacked(self, key: str, arrays: list[Array]) -> Array:
+        """An output's windows. Of a state that grows, as a cache does, only the last is kept."""
+        if len({array.shape for array in arrays}) == 1:
+            return np.stack(arrays)
+        if key in (*self.state.values(), *self._fed()):
+            return arrays[-1][None]
+        raise ExportproofError(f'The output "{key}" changes its shape between windows.')
 
 
 def _value(values: Arrays, name: str) -> Array:

@@ -8,16 +8,16 @@ from exportproof import parts
 from exportproof.cache import watch
 from exportproof.engine.disks import FullDiskError
 from exportproof.engine.reaper import JOB
-from exportproof.engine.survey import refuse_overtaken
+from exportproof.engine.survey import index_of, refuse_overtaken
 from exportproof.engine.updating import Updater
 from exportproof.errors import FULL_DISK_STATUS, ExportproofError, describe, is_full_disk
-from exportproof.plan.steps import Plan, Step
+from exportproof.plan.steps import Plan
 from exportproof.records import files
 
 
 def main(plan_file: str, job: str, log: str) -> int:
     plan = Plan.read(Path(plan_file))
-    steps = [step for step in plan.steps if step.job == job]
+    steps = plan.jobs()[job]
     if len(steps) > 1 and steps[0].traits.is_quick:
         parts.module(f"steps.{steps[0].kind}")  # once for all of them, before they fork
     watch.adopt_loaded()
@@ -35,20 +35,12 @@ def main(plan_file: str, job: str, log: str) -> int:
 
     output = plan.results / steps[0].output(plan.host)
     if steps[0].traits.index:
-        files.replace(output, files.encode({step.name: _entry(updater, step) for step in steps}))
+        files.replace(output, index_of(steps, updater.store))
     elif not output.exists():
         # This node is of another kind than Snakemake's own machine, and has a folder of its own.
         output.parent.mkdir(parents=True, exist_ok=True)
         output.touch()
     return 0
-
-
-def _entry(updater: Updater, step: Step) -> dict[str, str]:
-    receipt = updater.receipt(step.id)
-    verdict = {
-        name: value for name, value in receipt.provenance.facets.items() if name == "verdict"
-    }
-    return {**verdict, "folder": receipt.folder}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Which steps of a plan are out of date. It reads, and changes nothing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from exportproof.cache.store import Receipt, Store
 from exportproof.cache.versions import are_installed
@@ -9,6 +9,7 @@ from exportproof.engine.keys import Keys, input_parts
 from exportproof.errors import ExportproofError
 from exportproof.hosts.identity import identity
 from exportproof.plan.steps import Plan, Step
+from exportproof.records import files
 from exportproof.records.provenance import Provenance
 
 Holds = Callable[[Step, Receipt, Mapping[str, Provenance]], bool]
@@ -55,6 +56,16 @@ def overtaken_steps(plan: Plan, store: Store) -> list[str]:
         return same and dependencies.hold(done, step, with_environment=False)
 
     return _failing(plan, store, holds)
+
+
+def index_of(steps: Iterable[Step], store: Store) -> bytes:
+    """The output of a job that does many steps: the folder of each, and any verdict."""
+    index = {}
+    for step in steps:
+        if receipt := store.receipt(step.id):
+            verdict = {n: word for n, word in receipt.provenance.facets.items() if n == "verdict"}
+            index[step.name] = {**verdict, "folder": receipt.folder}
+    return files.encode(index)
 
 
 def _failing(plan: Plan, store: Store, holds: Holds) -> list[str]:

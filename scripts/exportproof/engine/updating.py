@@ -52,7 +52,7 @@ class Updater:
         return done
 
     def _key(self, step: Step) -> tuple[dict[str, Receipt], Key]:
-        inputs = {role: self.receipt(need.step) for role, need in step.inputs.items()}
+        inputs = {role: self._receipt(need.step) for role, need in step.inputs.items()}
         return inputs, Keys(self.store.digests).of(step, _provenances(inputs), identity().id)
 
     def _stored(self, step: Step, key: Key) -> Provenance | None:
@@ -61,7 +61,7 @@ class Updater:
             return None
         return done if Dependencies(self.plan, self.store.digests).hold(done, step) else None
 
-    def receipt(self, step_id: str) -> Receipt:
+    def _receipt(self, step_id: str) -> Receipt:
         receipt = self.store.receipt(step_id)
         if receipt is None:
             raise ExportproofError(f"The step {step_id} has not run. Run the workflow again.")

@@ -41,9 +41,11 @@ def on_any_host(folder: str) -> str:
 def loose_files(plan: Plan) -> set[str]:
     """The files that no step.json lists, as they change: logs, indexes and Hub revisions."""
     found = {*JOURNALS, *(name for step in plan.steps for name in loose_files_of(step.id))}
-    for step in plan.steps:
-        if isinstance(step.spec, CheckpointSpec | ExportSpec) and step.spec.hub:
-            pin = PurePosixPath(step.spec.hub.pin)
+    specs = [step.spec for step in plan.steps]
+    specs += [graph for s in specs if isinstance(s, ExportSpec) for graph in s.graphs.values()]
+    for spec in specs:
+        if isinstance(spec, CheckpointSpec | ExportSpec) and spec.hub:
+            pin = PurePosixPath(spec.hub.pin)
             found |= {str(pin), str(pin.with_suffix(".files"))}
     return found
 

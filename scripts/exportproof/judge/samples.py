@@ -13,7 +13,7 @@ from exportproof.judge.metrics import as_real
 from exportproof.judge.outputs import Expected, Judged, judge_output
 from exportproof.judge.readings import as_the_source, layout_problems
 from exportproof.judge.spread import judge_random
-from exportproof.judge.steps import joined, judge_steps
+from exportproof.judge.steps import compared, joined, judge_steps
 from exportproof.judge.ties import nearest_reference
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
 from exportproof.records.verdicts import Gates, OutputResult, SampleResult
@@ -30,8 +30,14 @@ class Judge:
     task: AnswerCheck
 
     def __post_init__(self) -> None:
-        own = TASKS[self.fixture.task].limits if self.fixture.task in TASKS else {}
-        limits: dict = {n: v for n, v in own.items() if n not in self.gates.written}
+        modules = {kind.__module__.partition(".")[2] for kind in type(self.task).__mro__}
+        own = (
+            pair
+            for task in TASKS.values()
+            if task.module in modules
+            for pair in task.limits.items()
+        )
+        limits: dict = {name: limit for name, limit in own if name not in self.gates.written}
         object.__setattr__(self, "gates", dataclasses.replace(self.gates, **limits))
 
     @property
@@ -113,11 +119,15 @@ class Judge:
     ) -> tuple[dict[str, Expected], dict[str, Array]]:
         """The outputs that this port owes, and its own under the reference's names."""
         expected = self.expected(sample, inputs, reference)
+        if episode := self.fixture.episode:
+            port = compared(episode, reference, port)
         owed, port = self.task.shared(reference, port)
         expected = {n: e for n, e in expected.items() if n in owed} or expected
         port = as_the_source(self.fixture.reading, owed, paired(owed, port), self.gates.precision)
-        for name in expected.keys() & port.keys() if self.fixture.episode else ():
-            expected[name], port[name] = joined(expected[name], port[name])
+        if episode:
+            states = {name.partition("/")[2] for name in episode.carried}
+            for name in expected.keys() & port.keys():
+                expected[name], port[name] = joined(expected[name], port[name], name in states)
         if sample.random:
             for name in expected.keys() & sample.random:
                 draws = tuple(other[name] for other in others if name in other)

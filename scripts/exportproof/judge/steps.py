@@ -5,25 +5,43 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from exportproof.arrays import Array
+from exportproof.arrays import Array, Arrays
+from exportproof.judge.metrics import distance
 from exportproof.judge.outputs import Expected, Judged, judge_output
+from exportproof.records.fixtures import Episode
 from exportproof.records.verdicts import Gates
 
 
-def joined(expected: Expected, stacked: Array) -> tuple[Expected, Array]:
+def compared(episode: Episode, reference: Arrays, port: Arrays) -> Arrays:
+    """The port's outputs, less those for its own use that the reference does not give."""
+    inner = [name for name in port if name in (*episode.carried, *episode.fed)]
+    outputs = {
+        name: array for name, array in port.items() if name not in inner or name in reference
+    }
+    for name in reversed(inner):
+        if (plain := name.partition("/")[2]) in reference:
+            outputs.setdefault(plain, port[name])
+    # A filter's one output can be its state too.
+    return outputs or {name: port[name] for name in inner if name in episode.carried}
+
+
+def joined(expected: Expected, stacked: Array, is_state: bool = False) -> tuple[Expected, Array]:
     """The port's steps end to end, on the axis along which the reference has them.
 
-    Where there is no such axis, both come back as they are, and their shapes will not match.
+    Of a state, the reference may have only the last. Otherwise, with no such axis, both come back
+    as they are, and their shapes will not match.
     """
-    wanted = expected.values.shape
+    wanted, fitting = expected.values.shape, {}
     for axis in range(len(wanted)) if stacked.ndim else ():
         count, shape = len(stacked), list(stacked.shape[1:])
         spread = (*shape[:axis], count, *shape[axis:])
         longer = tuple(size * count if at == axis else size for at, size in enumerate(shape))
         if wanted == spread or (wanted == longer and axis < len(shape)):
-            whole = np.moveaxis(stacked, 0, axis).reshape(wanted)
-            return dataclasses.replace(expected, steps=(axis, count)), whole
-    return expected, stacked
+            fitting[axis] = np.moveaxis(stacked, 0, axis).reshape(wanted)
+    if not fitting:
+        return expected, stacked[-1] if is_state and stacked.shape[1:] == wanted else stacked
+    axis = min(fitting, key=lambda axis: distance(expected.values, fitting[axis]))
+    return dataclasses.replace(expected, steps=(axis, len(stacked))), fitting[axis]
 
 
 def judge_steps(expected: Expected, port: Array, gates: Gates, word: str) -> Judged:

@@ -80,6 +80,13 @@ class Plan(msgspec.Struct, frozen=True):
     forced: tuple[str, ...] = ()  # the jobs to compute even where a result is stored
     preloader: Path | None = None  # the socket of `engine.preloader`
 
+    def jobs(self) -> dict[str, list[Step]]:
+        """The steps of each Snakemake job, by its id."""
+        jobs: dict[str, list[Step]] = {}
+        for step in self.steps:
+            jobs.setdefault(step.job, []).append(step)
+        return jobs
+
     def dumps(self) -> bytes:
         return msgspec.json.encode(self, enc_hook=str)
 

@@ -77,6 +77,9 @@ class Episode:
     driver: str  # a module of `drivers/`
     step: str  # the word for one, such as "window"
     settings: dict[str, Any]
+    # The outputs that go into the next step, and into another graph, each as `graph/name`.
+    carried: tuple[str, ...] = ()
+    fed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ Its own triggers miss too much (an edited import, an upgraded package, new weigh
 time), so content keys decide.
 """
 
+import atexit
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,9 +16,10 @@ from exportproof.cache.locks import lock_results
 from exportproof.cache.store import Store
 from exportproof.engine import preloader, reaper
 from exportproof.engine.disks import FullDiskError, is_full
-from exportproof.engine.survey import stale_steps
+from exportproof.engine.survey import index_of, stale_steps
 from exportproof.errors import ExportproofError, is_full_disk
 from exportproof.exporting.specs import ExportSpec
+from exportproof.housekeeping.layout import REPORTS
 from exportproof.housekeeping.preparing import prepare
 from exportproof.plan.steps import Plan, Step
 from exportproof.workflow.internals import Snakemake
@@ -47,12 +50,19 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
     except ExportproofError as error:
         is_disks = is_full_disk(error) or (snakemake.runs_jobs and is_full(plan.results))
         refuse(FullDiskError(plan.results) if is_disks else error)
+    for first, *others in plan.jobs().values():
+        index = plan.results / first.output(plan.host)
+        if first.traits.index and not (
+            index.is_file() and index.read_bytes() == index_of([first, *others], store)
+        ):
+            stale.add(first.id)
     # Under conda, only a job can see what its environment has installed.
     due = [s for s in plan.steps if s.id in stale or s.job in forced or snakemake.in_conda]
     snakemake.force(file for step in due for file in outputs_of(step, plan.host))
     if lock is None:
         return Started()
 
+    atexit.register(_withdraw_if_broken, plan, store)
     PLAN.parent.mkdir(exist_ok=True)
     server = None
     if snakemake.is_local:
@@ -68,7 +78,16 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
 
 
 def outputs_of(step: Step, host: str) -> list[str]:
-    """The file that a step's rule declares and, for an export, the file to ship."""
-    name = step.spec.file_name if isinstance(step.spec, ExportSpec) else None
-    shipped = [f"results/{step.folder(host)}/{name}"] if name else []
-    return [f"results/{step.output(host)}", *shipped]
+    """The file that a step's rule declares, and then the others that are targets by their path."""
+    names: tuple[str, ...] = REPORTS if step.kind == "summary" else ()
+    if isinstance(step.spec, ExportSpec) and step.spec.file_name:
+        names = (f"{step.folder(host)}/{step.spec.file_name}",)
+    return [f"results/{name}" for name in (step.output(host), *names)]
+
+
+def _withdraw_if_broken(plan: Plan, store: Store) -> None:
+    """When the summary's job fails, Snakemake puts back the outputs that it had before."""
+    receipt = store.receipt(plan.steps[-1].id)
+    if receipt and not store.shown(receipt):
+        with suppress(OSError):  # such as a full disk, of which the run has told
+            store.visible.withdraw(plan.results)

@@ -36,9 +36,7 @@ class StudyJobs:
         logging.raiseExceptions = False  # on a full disk, each line of a log would be a traceback
         self.plan = self._plan(config)
         self._steps = {step.id: step for step in self.plan.steps}
-        self._jobs: dict[str, list[Step]] = {}
-        for step in self.plan.steps:
-            self._jobs.setdefault(step.job, []).append(step)
+        self._jobs = self.plan.jobs()
         # Only as the DAG is built is it known whether jobs will run, so the first input does this.
         self._start = functools.cache(lambda: start(self._snakemake, self.plan))
 
@@ -62,7 +60,10 @@ class StudyJobs:
             (step,) = self._job("export", wildcards)
             assert isinstance(step.spec, ExportSpec)
             if (name := step.spec.file_name) != f"model.{wildcards.suffix}":
-                refuse(ExportproofError(f"The file of {step.name} is {name or 'your own code'}."))
+                made = (
+                    f"is {name}" if name else "is no one file, but several graphs or your own code"
+                )
+                refuse(ExportproofError(f"The artifact {step.name} {made}."))
             return self._files(record, [step])
 
         return export
