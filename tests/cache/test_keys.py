@@ -72,7 +72,7 @@ def test_an_inferred_task_is_covered_once_the_checkpoint_names_it(project):
         ("export/m/onnx", ["formats.onnx"]),
         ("export/m/coreml-fp16", ["formats.coreml"]),
         ("fixture/m/onnx", []),
-        ("qualify/m/onnx/mlx", ["backends.mlx"]),
+        ("qualify/m/onnx/mlx", ["formats.onnx", "backends.mlx"]),
         ("qualify/m/checkpoint/torch", ["backends.torch"]),
         ("diagnose/m/onnx/onnxruntime", ["formats.onnx", "backends.onnxruntime"]),
     ],

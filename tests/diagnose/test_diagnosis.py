@@ -238,7 +238,7 @@ def test_weights_in_an_external_file_are_read(project):
 
 def test_a_trace_that_breaks_leaves_an_explanation(project, monkeypatch):
     bench = Bench(project, source_of("encoder"), "masked")
-    monkeypatch.setattr(rows.FailingRow, "_trace", lambda *_: 1 / 0)
+    monkeypatch.setattr(rows.FailingRow, "_from_inside", lambda *_: 1 / 0)
     found = bench.diagnose(traced(bench, faulty(bench.source, scale)))
     assert found.culprit is None and "could not be compared: ZeroDivision" in found.explanation
 

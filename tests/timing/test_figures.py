@@ -25,7 +25,7 @@ def figures(tmp_path):
         planned = []
         for name in rows:
             artifact, backend = name.split("/")
-            options = BackendOptions.of(backend, device="mps" if backend == "mps" else "cpu")
+            options = BackendOptions.of("torch", device="mps" if backend == "mps" else "cpu")
             planned.append(
                 PlannedRow(
                     artifact, backend, artifact, "fp32", options, DEFAULTS["fp32"], True, None
