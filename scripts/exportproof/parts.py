@@ -60,6 +60,9 @@ class FormatEntry(Entry):
     runtime: str = ""  # one that runs it on any host, so that it can be another file's reference
     graph: str = ""  # if it holds only weights: the format of the graph that we make with them
     keeps_fp32: tuple[str, ...] = ()  # the precisions that take `keep_fp32`
+    # How its export of a model that generates holds the cache: as inputs and outputs; as state;
+    # or in the runtime's own model, so that it is made from the checkpoint's files, with no trace.
+    cache: Literal["inputs", "state", "own"] | None = None
     repair: str = ""  # the package that searches for `keep_fp32: auto`
 
     def part(self, name: str) -> ModuleType:

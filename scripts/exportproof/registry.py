@@ -66,6 +66,7 @@ FORMATS = {
             "torch.export._trace",
         ),
         runtime="onnxruntime",
+        cache="inputs",
     ),
     "coreml": FormatEntry(
         "formats.coreml",
@@ -75,6 +76,7 @@ FORMATS = {
         is_folder=True,
         imports=("coremltools",),
         runtime="coreml-emulated",
+        cache="state",
         keeps_fp32=("fp16",),
         repair="exporting.repair",
     ),

@@ -60,6 +60,8 @@ class Exportable:
     signature: Signature  # what the artifact is to declare
     outputs: tuple[str, ...]
     case: Arrays | None = None  # the example before its axes of size 1 were widened
+    name: str = "model"  # of its file, less the suffix
+    states: tuple[str, ...] = ()  # the module's buffers that last from one call to the next
 
     def require_distinct_names(self) -> None:
         if shared := [name for name in self.outputs if name in self.example]:

@@ -61,6 +61,7 @@ class Inspection:
     notes: tuple[str, ...] = ()  # how the file says it was made, where that is not the usual way
     precision: str | None = None  # the config's word for what it holds, where that is below FP32
     classifier: Classifier | None = None
+    states: Signature = ()  # what the runtime keeps for it from one call to the next
 
 
 @dataclass(frozen=True)
@@ -95,5 +96,5 @@ class Artifact:
     # quantised file, and of one that the source itself was unpacked from.
     baseline: Literal["source", "dequantised", "itself"] = "source"
     notes: tuple[str, ...] = ()
-    # Of one that is several files, and so has no `file`: each, in a folder of that name.
+    # Of one that is several files, and so has no `file`: each, with its `file` inside this folder.
     graphs: dict[str, "Artifact"] = field(default_factory=dict)

@@ -18,7 +18,6 @@ from exportproof.formats.protocol import Exportable
 from exportproof.formats.quiet import quiet
 from exportproof.records.artifacts import ExportOptions
 
-FILE = "model.onnx"
 LOWERINGS = {"fp32": None, "fp16": to_fp16, "int8": to_int8}
 
 
@@ -39,7 +38,7 @@ def export(model: Exportable, options: ExportOptions, folder: Path) -> Path:
         _name_values(exported, model)
         _name_axes(exported.graph, model)
         _strip(exported)
-    return save(exported, folder / FILE)
+    return save(exported, folder / f"{model.name}.onnx")
 
 
 def _values(graph: ir.Graph) -> Iterator[ir.Value]:
