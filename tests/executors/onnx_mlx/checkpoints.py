@@ -7,7 +7,7 @@ import soundfile
 import torch
 import transformers
 
-from exportproof.formats.onnx.export import FILE, export
+from exportproof.formats.onnx.export import export
 from exportproof.formats.protocol import Exportable
 from exportproof.records.artifacts import ExportOptions
 from exportproof.signature import Axis, Input
@@ -63,11 +63,11 @@ def reference(module, inputs):
 
 def exported(module, inputs, folder, dynamic=False, precision="fp32"):
     """The ONNX file in `folder`, which is exported unless it is there. `dynamic` frees length."""
-    if not (folder / FILE).exists():
+    if not (folder / "model.onnx").exists():
         signature = tuple(
             Input(name, array.dtype.name, (1, Axis("length")) if dynamic else array.shape)
             for name, array in inputs.items()
         )
         model = Exportable(module, inputs, signature, tuple(reference(module, inputs)))
         export(model, ExportOptions(precision), folder)
-    return folder / FILE
+    return folder / "model.onnx"
