@@ -61,7 +61,13 @@ def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",), top=
             self.executor = MilExecutor.load(str(self.package))
             log.loaded.append(units)
 
+        def newState(self):
+            arrays = {name: np.zeros_like(old) for name, old in self.executor.state().items()}
+            return SimpleNamespace(arrays=arrays, read_state=arrays.__getitem__)
+
         def predict(self, data, state):
+            if self.executor.state() and state is None:
+                raise RuntimeError("A stateful model needs an MLState")
             if not self.package.exists():
                 raise RuntimeError("The compiled model was deleted while it was loaded")
             images = {i.name: i for i in self.executor.interface.signature if i.image}
@@ -71,7 +77,12 @@ def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",), top=
                 if not array.flags.writeable or min(array.strides, default=-1) < 0:
                     raise ValueError("The array must be writeable, with forward strides")
             data = data | {name: as_tensor(data[name], images[name]) for name in images}
+            halves = (i.name for i in self.executor.interface.signature if i.dtype == "float16")
+            data |= {name: data[name].astype(np.float16) for name in halves if name in data}
+            self.executor.reset(state and state.arrays)
             outputs = self.executor.run(self.executor.interface.admit(data))
+            if state:
+                state.arrays.update(self.executor.state())
             outputs = {name: np.atleast_1d(array) for name, array in outputs.items()}
             if classifier := classifier_of(read(self.package), self.package):
                 pairs = zip(classifier.labels, outputs[classifier.scores].flat, strict=True)

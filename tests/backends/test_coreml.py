@@ -14,7 +14,7 @@ from exportproof.backends import coreml
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.records.runs import BackendOptions, Port
 from tests.backends import fake_coreml
-from tests.executors.mil.programs import program, saved
+from tests.executors.mil.programs import half, program, running_total, saved
 from tests.formats.modules import export, inspect, of_function, reference, tagger, tokens
 
 
@@ -53,6 +53,16 @@ def test_a_package_is_compiled_once_and_that_is_timed_apart(mac, package):
     session.placement()
     assert log.compiled == 1
     assert session.compile_seconds > 0
+
+
+def test_a_state_lasts_until_a_reset_even_for_a_call_bound_before_it(mac, tmp_path):
+    mac()
+    session = load(running_total(tmp_path))
+    call = session.bind({"x": half(1, 2)})
+    assert [session.read(call())["sum"].tolist() for _ in range(2)] == [[1, 2], [2, 4]]
+    assert session.state()["total"].tolist() == [2, 4]
+    session.reset()
+    assert session.read(call())["sum"].tolist() == [1, 2]
 
 
 def test_a_compiled_model_is_loaded_as_it_is(mac, package, tmp_path):

@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from exportproof.arrays import Array, Arrays
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError, UnavailableError, describe
 from exportproof.formats.coreml.classifier import classifier_of
+from exportproof.formats.coreml.compiled import compiled_states
 from exportproof.formats.coreml.package import Package, operations, read
 from exportproof.formats.coreml.shapes import feature_input
 from exportproof.records.artifacts import Classifier
@@ -54,8 +54,11 @@ class CoreMLSession(Session):
         self._scalars: set[str] = set()
         self._images: dict[str, str | None] = {}
         self._classifier: Classifier | None = None
-        if path.suffix != ".mlmodelc":
+        if path.suffix == ".mlmodelc":
+            self._states = [state.name for state in compiled_states(path)]
+        else:
             package = read(path)
+            self._states = [feature.name for feature in package.description.state]
             self._scalars, version = _scalar_outputs(package), package.spec.specificationVersion
             images = (f for f in package.description.input if f.type.HasField("imageType"))
             self._images = {feature.name: feature_input(feature).image for feature in images}
@@ -66,6 +69,13 @@ class CoreMLSession(Session):
             utils.compile_model(str(source), str(self._compiled))
             self.compile_seconds = time.perf_counter() - start
         self._model = ct.models.CompiledMLModel(str(self._compiled), _UNITS[self._units])
+        self.reset()
+
+    def reset(self) -> None:
+        self._state: Any = self._model.make_state() if self._states else None
+
+    def state(self) -> Arrays:
+        return {name: np.array(self._state.read_state(name)) for name in self._states}
 
     def bind(self, inputs: Arrays) -> Callable[[], Any]:
         feed = {
@@ -74,7 +84,7 @@ class CoreMLSession(Session):
             else _multi_array(name, array)
             for name, array in inputs.items()
         }
-        return partial(self._model.predict, feed)
+        return lambda: self._model.predict(feed, self._state)
 
     def read(self, result: Any) -> dict[str, Array]:
         # Copies, as the arrays are views of Core ML's buffers.

@@ -22,6 +22,12 @@ class EmulatedSession(Session):
     def read(self, result: dict[str, Array]) -> dict[str, Array]:
         return result
 
+    def reset(self) -> None:
+        self.executor.reset()
+
+    def state(self) -> Arrays:
+        return self.executor.state()
+
     def placement(self) -> Placement:
         return Placement(
             device="emulated on the CPU",

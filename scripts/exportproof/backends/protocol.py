@@ -43,6 +43,10 @@ class Session(ABC):
         It is not asked before a single call, where any state is a fault.
         """
 
+    def state(self) -> Arrays:
+        """A copy of what earlier calls have left, by name, for a diagnosis to start from."""
+        return {}
+
     def runtime_peak_bytes(self) -> int | None:
         """The peak of the runtime's own allocator, where it keeps count."""
         return None

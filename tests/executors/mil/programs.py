@@ -29,6 +29,18 @@ def saved(source, folder, opset=ct.target.iOS17, **options):
     return folder / "model.mlpackage"
 
 
+def running_total(folder):
+    """A package that adds its input `x` to its state `total`, and returns that as `sum`."""
+    specs = [mb.TensorSpec((2,), types.fp16), mb.StateTensorSpec((2,), types.fp16)]
+
+    @mb.program(specs, opset_version=ct.target.iOS18)
+    def source(x, total):
+        added = mb.add(x=x, y=mb.read_state(input=total))
+        return mb.coreml_update_state(state=total, value=added, name="sum")
+
+    return saved(source, folder, ct.target.iOS18)
+
+
 def half(*values):
     return np.array(values, np.float16)
 

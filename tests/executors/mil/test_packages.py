@@ -6,7 +6,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 from coremltools.converters.mil import Builder as mb
-from coremltools.converters.mil.mil import get_new_symbol, types
+from coremltools.converters.mil.mil import get_new_symbol
 
 from exportproof.backends import coreml_emulated
 from exportproof.errors import ExportproofError, UnavailableError
@@ -103,17 +103,6 @@ def test_ops_unknown_to_coremltools_are_all_named(tmp_path):
     model.write_bytes(spec.SerializeToString())
     with pytest.raises(UnavailableError, match="does not implement future_cos, future_sin"):
         MilExecutor.load(package)
-
-
-def test_a_stateful_model_is_unavailable(tmp_path):
-    state = mb.StateTensorSpec((1,), types.fp16)
-
-    @mb.program([mb.TensorSpec((1,), types.fp16), state], opset_version=ct.target.iOS18)
-    def source(x, total):
-        return mb.add(x=x, y=mb.read_state(input=total))
-
-    with pytest.raises(UnavailableError, match="read_state"):
-        MilExecutor.load(saved(source, tmp_path, ct.target.iOS18))
 
 
 def test_an_image_output_is_unavailable(package):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import coremltools as ct
@@ -125,6 +126,14 @@ def test_a_compiled_model_is_read_from_its_program(compiled):
     too_large, unused = found.findings
     assert "floor (-inf)" in too_large.message
     assert "input idle" in unused.message
+
+
+def test_a_compiled_models_states_are_not_among_its_inputs(compiled):
+    stateful = re.sub(r"main<\w+>\(", r"\g<0>state<tensor<fp16, [2, 8]>> cache, ", PROGRAM)
+    (compiled / "model.mil").write_text(stateful)
+    found = inspect(compiled)
+    assert found.states == (Input("cache", "float16", (2, 8)),)
+    assert [declared.name for declared in found.inputs] == ["ids", "idle"]
 
 
 def test_a_compiled_model_says_what_precision_it_holds(compiled):

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from coremltools.converters.mil.mil import Operation, Var
 
-from exportproof.arrays import Array, Arrays
-from exportproof.backends.loading import read_inputs
+from exportproof.arrays import Array, Arrays, load_arrays
+from exportproof.backends.loading import fed
 from exportproof.diagnose.trace import Node, Trace, Values
 from exportproof.executors.mil import MilExecutor, Value, evaluate
 from exportproof.executors.mil.plan import CONSTANTS
@@ -17,9 +17,12 @@ from exportproof.formats.coreml.package import operations
 from exportproof.formats.coreml.provenance import source_modules
 from exportproof.workers.launcher import Launcher
 
+LARGE_STATE = 2**20  # values. A cache passes through every layer, and its copies would fill a disk
+
 
 def trace(row: Launcher, file: Path, values: Values, timeout: float) -> Trace:
-    found = MilTrace(Path(row.port.path), read_inputs(file, row.feeds()), values)
+    stored = load_arrays(file)
+    found = MilTrace(Path(row.port.path), fed(stored, row.feeds()), values, stored)
     found.stands_in = row.runtime.system is not None  # only Apple's own runtime needs a system
     return found
 
@@ -27,8 +30,12 @@ def trace(row: Launcher, file: Path, values: Values, timeout: float) -> Trace:
 class MilTrace(Trace):
     where = "in the emulator"
 
-    def __init__(self, path: Path, inputs: Arrays, values: Values):
+    def __init__(self, path: Path, inputs: Arrays, values: Values, start: Arrays | None = None):
+        """Each state starts as the array of its name in `start`, or else as zeros."""
         executor, modules = MilExecutor.load(path), source_modules(path)
+        executor.reset(start)
+        states = executor.state()
+        self._unkept = {state.shape for state in states.values() if state.size > LARGE_STATE}
         main = executor.program.functions["main"]
         self._ops = [op for op in main.operations if op.op_type not in CONSTANTS]
         self._constants: dict[str, Value] = {}
@@ -44,6 +51,8 @@ class MilTrace(Trace):
         images = {declared.name for declared in executor.interface.signature if declared.image}
         for name, array in executor.interface.admit(inputs).items():
             values[name] = array.astype(np.float32) if name in images else array
+        for name, array in states.items():
+            values[name] = array
         for name, array in executor.run(inputs, self._keep).items():
             values[name] = array
 
@@ -65,8 +74,9 @@ class MilTrace(Trace):
 
         for node in nodes:
             op = self._ops[node.index]
-            if op.blocks or not all(name in self.values for name in node.outputs):
-                continue  # control flow and lists keep the values that they had
+            names = (name for name in (*node.inputs, *node.outputs) if name in self.producers)
+            if op.blocks or not all(name in self.values for name in names):
+                continue  # control flow, lists and large states keep the values that they had
             inputs = {name: read(var) for name, var in op.inputs.items()}
             rounds = op.op_type == "cast" and inputs["dtype"] == "fp16"
             results = [widen(inputs["x"]).float()] if rounds else evaluate(op, inputs)
@@ -84,7 +94,7 @@ class MilTrace(Trace):
                 if item.op is not None and item.op.op_type in CONSTANTS:
                     self._constants[item.name] = value
         for var, value in zip(op.outputs, outputs, strict=True):
-            if isinstance(value, torch.Tensor):
+            if isinstance(value, torch.Tensor) and tuple(value.shape) not in self._unkept:
                 self.values[var.name] = value.numpy()
 
 

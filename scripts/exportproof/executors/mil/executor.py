@@ -1,5 +1,6 @@
 """Runs a plan."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,15 +8,17 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from coremltools.converters.mil.mil import Operation, Program, Var
+from coremltools.converters.mil.mil import Operation, Program, Var, types
 from torch import Tensor
 
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError, describe
 from exportproof.executors.mil.inputs import Interface
-from exportproof.executors.mil.kernels import KERNELS
+from exportproof.executors.mil.kernels import KERNELS, Kernel
+from exportproof.executors.mil.ops.indexing import update_in_place
 from exportproof.executors.mil.package import read_package
 from exportproof.executors.mil.plan import (
+    WRITE_STATE,
     BlockPlan,
     BlockStep,
     Output,
@@ -31,9 +34,14 @@ Observer: TypeAlias = Callable[[Operation, dict[str, Value], list[Value]], Seque
 
 Computer: TypeAlias = Callable[[Operation, Mapping[str, Value]], list[Value]]
 
+_UPDATE_IN_PLACE = dataclasses.replace(KERNELS["slice_update"], function=update_in_place)
+
 
 class MilExecutor:
-    """An ML Program, ready to run. It refuses at once whatever it does not implement."""
+    """An ML Program, ready to run. It refuses at once whatever it does not implement.
+
+    Its states start as zeros, and last from one run to the next.
+    """
 
     def __init__(self, program: Program, interface: Interface | None = None):
         function = program.functions[program.default_function_name]
@@ -44,12 +52,31 @@ class MilExecutor:
         self._input_names = tuple(function.inputs)
         self._constants = read_constants(function)
         self._plan = lay_out(function)
+        self._states: dict[Var, Tensor] = {}
+        self.reset()
 
     @classmethod
     def load(cls, path: str | Path) -> "MilExecutor":
         """Load a saved .mlpackage."""
         program, description = read_package(Path(path))
         return cls(program, Interface.of_description(description))
+
+    def reset(self, start: Arrays | None = None) -> None:
+        """Set each state to the array of its name in `start`, or else to zeros."""
+        for var in self._plan.inputs:
+            if types.is_state(var.sym_type):
+                self._states[var] = torch.zeros(tuple(var.shape), dtype=declared_dtype(var))
+                if start and var.name in start:
+                    if start[var.name].shape != tuple(var.shape):
+                        raise ExportproofError(
+                            f"The state {var.name} has the shape {list(var.shape)}, "
+                            f"not {list(start[var.name].shape)}."
+                        )
+                    self._states[var].copy_(torch.tensor(start[var.name]))
+
+    def state(self) -> dict[str, Array]:
+        """A copy of each state, by name."""
+        return {var.name: value.numpy().copy() for var, value in self._states.items()}
 
     def op_types(self) -> Counter[str]:
         """How many ops of each type the program has, plain constants aside."""
@@ -68,10 +95,13 @@ class MilExecutor:
         """
         given = self.interface.admit(inputs)
         arguments = [
-            narrow(torch.from_numpy(np.array(given[name], order="C")), declared_dtype(var))
+            self._states[var]
+            if var in self._states
+            else narrow(torch.from_numpy(np.array(given[name], order="C")), declared_dtype(var))
             for name, var in zip(self._input_names, self._plan.inputs, strict=True)
         ]
-        results = _Call(dict(self._constants), observe, compute).block(self._plan, arguments)
+        call = _Call(self._constants, self._states, observe, compute)
+        results = call.block(self._plan, arguments)
         # An output can be a view of a weight, which the caller must not be able to change.
         return {
             var.name: result.numpy().copy()
@@ -109,9 +139,11 @@ def _is_integral(value: Value) -> bool:
     return isinstance(value, Tensor) and not value.is_floating_point()
 
 
-def _compute(op: Operation, inputs: Mapping[str, Value]) -> list[Value]:
+def _compute(
+    op: Operation, inputs: Mapping[str, Value], kernel: Kernel | None = None
+) -> list[Value]:
     try:
-        return KERNELS[op.op_type](inputs)
+        return (kernel or KERNELS[op.op_type])(inputs)
     except (RuntimeError, IndexError, ValueError, ExportproofError) as error:
         kind = type(error) if isinstance(error, ExportproofError) else ExportproofError
         raise kind(f"Core ML op {op.name} ({op.op_type}) cannot run: {describe(error)}") from error
@@ -121,9 +153,16 @@ class _Call:
     """The live values of one run."""
 
     def __init__(
-        self, values: dict[Var, Value], observe: Observer | None, compute: Computer | None
+        self,
+        constants: Mapping[Var, Value],
+        states: dict[Var, Tensor],
+        observe: Observer | None,
+        compute: Computer | None,
     ):
-        self.values, self.observe, self.compute = values, observe, compute or _compute
+        self.constants, self.states = constants, states
+        self.values: dict[Var, Value] = {}
+        self.observe, self.compute = observe, compute or _compute
+        self.is_watched = bool(observe or compute)  # by someone who may keep what they are shown
 
     def block(self, plan: BlockPlan, arguments: list[Value]) -> list[Value]:
         """Run a block. It empties `arguments`, so that they too are freed at their last use."""
@@ -131,18 +170,23 @@ class _Call:
         arguments.clear()
         for step in plan.steps:
             self._step(step)
-        results = [self.values[var] for var in plan.outputs]
+        results = [self._read(var) for var in plan.outputs]
         for var in {*plan.inputs, *(out.var for step in plan.steps for out in step.outputs)}:
             self.values.pop(var, None)
         return results
 
+    def _read(self, var: Var | list[Var]) -> Value:
+        if isinstance(var, list):
+            return [self._read(item) for item in var]
+        return self.constants[var] if var in self.constants else self.values[var]
+
     def _step(self, step: BlockStep) -> None:
-        inputs = {
-            name: [self.values[item] for item in var] if isinstance(var, list) else self.values[var]
-            for name, var in step.inputs.items()
-        }
+        in_place = step.in_place and not self.is_watched and self._make_way(step)
+        inputs = {name: self._read(var) for name, var in step.inputs.items()}
         if step.blocks:
             outputs = self._control_flow(step, inputs)
+        elif in_place:
+            outputs = _compute(step.op, inputs, _UPDATE_IN_PLACE)
         else:
             outputs = [
                 _as_declared(step.op, result, declared)
@@ -152,9 +196,31 @@ class _Call:
             ]
         if self.observe and (replacement := self.observe(step.op, inputs, outputs)) is not None:
             outputs = list(replacement)
+        if step.op.op_type == WRITE_STATE:
+            outputs = [self._write(step.op.state, outputs[0])]
         self.values.update(zip(step.op.outputs, outputs, strict=True))
         for var in step.last_use_of:
             del self.values[var]
+
+    def _write(self, state: Var, value: Tensor) -> Tensor:
+        if value is not self.states[state]:  # each state has memory of its own
+            self.states[state] = value.detach().clone(memory_format=torch.contiguous_format)
+        self.values[state] = self.states[state]
+        return self.states[state]
+
+    def _make_way(self, step: BlockStep) -> bool:
+        """Whether a slice_update can write into its `x`. If so, others that share it get copies.
+
+        A language model updates a sliver of a large cache twice in each layer, for every token.
+        """
+        x = self.values[step.op.x]
+        holders = {var for var, value in self.states.items() if _shares(value, x)}
+        if step.op.update is step.op.x or not holders <= {step.replaces}:
+            return False
+        for var, value in self.values.items():
+            if var is not step.op.x and var not in holders:
+                self.values[var] = _apart_from(x, value)
+        return True
 
     def _control_flow(self, step: BlockStep, inputs: dict[str, Value]) -> list[Value]:
         if step.op.op_type == "cond":
@@ -164,6 +230,19 @@ class _Call:
         while self.block(condition, list(state))[0]:
             state = self.block(body, state)
         return state
+
+
+def _shares(value: Value, x: Tensor) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and value.untyped_storage().data_ptr() == x.untyped_storage().data_ptr()
+    )
+
+
+def _apart_from(x: Tensor, value: Value) -> Value:
+    if isinstance(value, list):
+        return [_apart_from(x, item) for item in value]
+    return value.clone() if _shares(value, x) else value
 
 
 def _as_declared(op: Operation, result: Value, declared: Output) -> Value:

@@ -22,7 +22,6 @@ class Interface:
     @classmethod
     def of_function(cls, function: Function) -> "Interface":
         """The inputs of a program in memory, where any size fits a symbolic axis."""
-        refuse("state inputs" for var in function.inputs.values() if types.is_state(var.sym_type))
         return cls(
             tuple(
                 Input(
@@ -31,6 +30,7 @@ class Interface:
                     tuple(Axis("") if is_symbolic(size) else int(size) for size in var.shape),
                 )
                 for name, var in function.inputs.items()
+                if not types.is_state(var.sym_type)
             )
         )
 
@@ -38,7 +38,7 @@ class Interface:
     def of_description(cls, description: Any) -> "Interface":
         refuse(
             f"{kind.removesuffix('Type')} {role}s ({feature.name})"
-            for role in ("input", "output", "state")
+            for role in ("input", "output")
             for feature in getattr(description, role)
             if (kind := feature.type.WhichOneof("Type")) != "multiArrayType"
             and not (role == "input" and kind in INPUT_KINDS)

@@ -1,6 +1,6 @@
 """A MIL function, checked against the ops that we have and laid out for running."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +14,9 @@ from exportproof.executors.mil.values import Value, declared_dtype, from_constan
 from exportproof.formats.coreml.package import operations
 
 CONTROL_FLOW = frozenset({"cond", "while_loop"})
+WRITE_STATE = "coreml_update_state"
+# Their results are contiguous, and never in the memory of a weight or of the caller's input.
+_OWN_MEMORY = frozenset({"slice_update", "read_state", WRITE_STATE})
 CONSTANTS = frozenset({"const", *(name for name in KERNELS if name.startswith("constexpr_"))})
 
 
@@ -31,6 +34,8 @@ class BlockStep:
     outputs: tuple[Output, ...]
     blocks: tuple["BlockPlan", ...]
     last_use_of: tuple[Var, ...]
+    in_place: bool = False  # a slice_update that is the last to read its `x`, which it may reuse
+    replaces: Var | None = None  # the state that its result is written to, before any read of it
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class BlockPlan:
 
 
 def is_implemented(op_type: str) -> bool:
-    return op_type == "const" or op_type in KERNELS or op_type in CONTROL_FLOW
+    return op_type in ("const", "write_state") or op_type in KERNELS or op_type in CONTROL_FLOW
 
 
 def refuse(missing: Iterable[str]) -> None:
@@ -89,9 +94,12 @@ def lay_out(block: Block) -> BlockPlan:
     # A block frees only what it owns: a loop's body reads outer values again on its next turn.
     pending = {*inputs, *(var for op in running for var in op.outputs)} - set(block.outputs)
     steps = []
+    next_reader: dict[Var, Operation] = {}
     for op in reversed(running):
         last_use_of = pending.intersection([*_reads(op), *op.outputs])
         pending -= last_use_of
+        # A loop holds its values where the executor cannot see who shares their memory.
+        in_place = block.outer_op is None and op.op_type == "slice_update" and op.x in last_use_of
         steps.append(
             BlockStep(
                 op,
@@ -102,9 +110,17 @@ def lay_out(block: Block) -> BlockPlan:
                 tuple(map(_declared, op.outputs)),
                 tuple(map(lay_out, op.blocks)),
                 tuple(last_use_of),
+                in_place and op.x.op is not None and op.x.op.op_type in _OWN_MEMORY,
+                _replaced_state(op, next_reader) if in_place else None,
             )
         )
+        next_reader.update(dict.fromkeys(_reads(op), op))
     return BlockPlan(inputs, tuple(reversed(steps)), tuple(block.outputs))
+
+
+def _replaced_state(op: Operation, next_reader: Mapping[Var, Operation]) -> Var | None:
+    writes = (user for user in op.outputs[0].child_ops if user.op_type == WRITE_STATE)
+    return next((write.state for write in writes if next_reader.get(write.state) is write), None)
 
 
 def _declared(var: Var) -> Output:

@@ -16,7 +16,7 @@ from exportproof.formats.coreml.precision import of_text
 from exportproof.formats.coreml.shapes import declared_input
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
 from exportproof.records.artifacts import Finding, Inspection
-from exportproof.signature import Input
+from exportproof.signature import Input, Signature
 
 # func main<ios17>(tensor<int32, [1, ?]> ids) [attributes] { statements } -> (logits);
 _MAIN = re.compile(
@@ -25,6 +25,7 @@ _MAIN = re.compile(
     re.DOTALL,
 )
 _PARAMETER = re.compile(r"(?<!<)tensor<(\w+), \[([^\]]*)\]> (\w+)")
+_STATE = re.compile(r"state<tensor<(\w+), \[([^\]]*)\]>> (\w+)")
 _STATEMENT = re.compile(r"^[^=\n]*?(\w+) = (\w+)\((.*)$", re.MULTILINE)
 _BLOB = re.compile(r'BLOBFILE\(path = [^"]*"([^"]*)"\), offset = [^(]*\((\d+)\)')
 _FLOAT = re.compile(r"(?<![\w\"])-?(?:0x[\da-f.]+p[+-]\d+|inf)(?![\w\"])")
@@ -60,9 +61,21 @@ def inspect_compiled(path: Path) -> Inspection:
             ops=dict(sorted(ops.items())),
             findings=tuple(findings),
             precision=of_text(main["body"]),
+            states=_states(main),
         )
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise damaged(path, "it does not describe its inputs as multi-arrays") from error
+
+
+def compiled_states(path: Path) -> Signature:
+    source = path / "model.mil"  # only an ML Program has one, or any state
+    main = _MAIN.search(source.read_text()) if source.is_file() else None
+    return _states(main) if main else ()
+
+
+def _states(main: re.Match[str]) -> Signature:
+    found = _STATE.findall(main["inputs"])
+    return tuple(_parameter(name, dtype, sizes, "") for dtype, sizes, name in found)
 
 
 def _from_metadata(model: dict[str, Any]) -> Inspection:

@@ -20,7 +20,7 @@ from exportproof.formats.coreml.compiled import inspect_compiled
 from exportproof.formats.coreml.package import Package, damaged, messages, operations, read
 from exportproof.formats.coreml.precision import of_package
 from exportproof.formats.coreml.provenance import AXES_KEY
-from exportproof.formats.coreml.shapes import INPUT_KINDS, feature_input
+from exportproof.formats.coreml.shapes import INPUT_KINDS, feature_input, feature_state
 from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unused_inputs
 from exportproof.records.artifacts import Inspection
 from exportproof.signature import Input
@@ -59,6 +59,7 @@ def inspect(path: Path) -> Inspection:
         ops=dict(sorted(counts.items())),
         precision=of_package(package),
         classifier=classifier_of(package, path),
+        states=tuple(map(feature_state, package.description.state)),
     )
 
 

@@ -18,6 +18,10 @@ def feature_input(feature: Any, axis_names: Sequence[str] = ()) -> Input:
     return _multi_array_input(feature.name, feature.type.multiArrayType, axis_names)
 
 
+def feature_state(feature: Any) -> Input:
+    return _multi_array_input(feature.name, feature.type.stateType.arrayType, ())
+
+
 def _image_input(name: str, image: Any) -> Input:
     colours = image.ColorSpace.Name(image.colorSpace)
     leading = (1, 1 if colours.startswith("GRAYSCALE") else 3)

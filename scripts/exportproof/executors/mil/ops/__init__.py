@@ -16,5 +16,6 @@ from exportproof.executors.mil.ops import (  # noqa: F401
     reduction,
     resizing,
     sampling,
+    states,
     weights,
 )

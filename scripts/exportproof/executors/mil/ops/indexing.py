@@ -47,7 +47,7 @@ def slice_by_size(x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tenso
     return x
 
 
-@op
+@moving_op
 def slice_update(
     x: Tensor,
     update: Tensor,
@@ -58,9 +58,34 @@ def slice_update(
     end_mask: Mask = None,
     squeeze_mask: Mask = None,
 ) -> Tensor:
-    positions = torch.arange(x.numel()).reshape(x.shape)
-    chosen = slice_by_index(positions, begin, end, stride, begin_mask, end_mask, squeeze_mask)
-    return x.flatten().index_put((chosen,), update).reshape(x.shape)
+    copy = x.clone(memory_format=torch.contiguous_format)
+    return update_in_place(copy, update, begin, end, stride, begin_mask, end_mask, squeeze_mask)
+
+
+def update_in_place(
+    x: Tensor,
+    update: Tensor,
+    begin: Sequence[int],
+    end: Sequence[int],
+    stride: Sequence[int] | None = None,
+    begin_mask: Mask = None,
+    end_mask: Mask = None,
+    squeeze_mask: Mask = None,
+) -> Tensor:
+    """`slice_update`, into the memory of a contiguous `x`."""
+    where = (begin, end, stride, begin_mask, end_mask, squeeze_mask)
+    part = slice_by_index(x, *where)
+    if part.squeeze().shape != update.squeeze().shape:
+        raise ExportproofError(
+            f"it writes {list(update.shape)} into a slice of {list(part.shape)}, from "
+            f"{list(begin)} of {list(x.shape)}."
+        )
+    update = update.reshape(part.shape).to(x.dtype)
+    if min(stride or [1]) > 0:
+        part.copy_(update)
+    else:  # a backward slice is no view
+        x.view(-1)[slice_by_index(torch.arange(x.numel()).reshape(x.shape), *where)] = update
+    return x
 
 
 def _take(x: Tensor, axis: int, indices: Tensor) -> Tensor:
