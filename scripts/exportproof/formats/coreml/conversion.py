@@ -25,12 +25,11 @@ from coremltools.converters.mil.mil.scope import ScopeInfo, ScopeSource
 from exportproof.errors import ExportproofError, describe
 from exportproof.formats.coreml import torch_ops  # noqa: F401 (importing registers them)
 from exportproof.formats.coreml.scopes import all_ops, full_module_paths, require_matches, selects
+from exportproof.formats.coreml.states import declared_states, moves_state, name_states
 from exportproof.formats.protocol import Exportable, Positional
 from exportproof.formats.quiet import quiet
 from exportproof.records.artifacts import Selector
 from exportproof.signature import Axis
-
-TARGET = ct.target.iOS17  # macOS 14
 
 # An ML Program needs an upper bound on every axis. This one serves where the task gives none.
 OPEN_AXIS_FLOOR, OPEN_AXIS_FACTOR = 1024, 16
@@ -67,8 +66,10 @@ def trace(model: Exportable) -> torch.jit.ScriptModule:
         return torch.jit.trace(_CoreMLInputs(model), tuple(tensors), check_trace=False)
 
 
-def to_program(traced: torch.jit.ScriptModule, model: Exportable, target: Any = TARGET) -> Program:
+def to_program(traced: torch.jit.ScriptModule, model: Exportable, precision: str = "") -> Program:
     """The FP32 program, with its ops fused as they will ship. Selectors pick among these ops."""
+    # States and 4-bit integers came with iOS 18 and macOS 15.
+    target = ct.target.iOS18 if model.states or precision == "int4" else ct.target.iOS17
     try:
         try:
             return _convert(traced, model, target)
@@ -91,7 +92,8 @@ def lower(program: Program, fp16: bool, keep_fp32: Sequence[Selector] = ()) -> P
     require_matches(keep_fp32, program)
 
     def is_lowered(op: Operation) -> bool:
-        return op.op_type != "identity" and not any(selects(s, op) for s in keep_fp32)
+        is_kept = any(selects(selector, op) for selector in keep_fp32) and not moves_state(op)
+        return op.op_type != "identity" and not is_kept
 
     pipeline = PassPipeline(list(_FROM_FP16))
     if fp16:
@@ -111,12 +113,14 @@ def _convert(traced: torch.jit.ScriptModule, model: Exportable, target: Any) -> 
         program = ct.convert(
             traced,
             inputs=_declared_inputs(model),
+            states=declared_states(model),
             convert_to="milinternal",
             minimum_deployment_target=target,
             compute_precision=ct.precision.FLOAT32,
             pass_pipeline=PassPipeline([_DEAD_CODE, "common::loop_invariant_elimination"]),
         )
         _name_outputs(program.functions["main"], model.outputs)
+        name_states(program.functions["main"], model.states)
         passes = ["common::dedup_op_and_var_names", *_BEFORE_FP16, _DEAD_CODE]
         PassPipelineManager.apply_pipeline(program, PassPipeline(passes))
     return program
@@ -186,6 +190,8 @@ def _declared_inputs(model: Exportable) -> list[ct.TensorType]:
     for wanted, array in zip(model.signature, model.example.values(), strict=True):
         axes = array.shape if wanted.shape is None else wanted.shape
         shape = [size(axis, example) for axis, example in zip(axes, array.shape, strict=True)]
-        dtype = np.float32 if array.dtype.kind == "f" else np.int32
+        dtype: Any = np.float32 if array.dtype.kind == "f" else np.int32
+        if model.states and array.dtype == np.float16:  # as the callers of such a model expect
+            dtype = np.float16
         declared.append(ct.TensorType(wanted.name, shape or [1], dtype))
     return declared

@@ -1,12 +1,10 @@
-"""Export a module to `model.mlpackage`, an ML Program with FP32 and int32 inputs and outputs."""
+"""Export a module to an `.mlpackage`, an ML Program with FP32 and int32 inputs and outputs."""
 
 from pathlib import Path
 
-import coremltools as ct
-
 from exportproof.errors import ExportproofError
 from exportproof.formats.coreml.compression import SCHEMES, compress
-from exportproof.formats.coreml.conversion import TARGET, lower, to_program, trace
+from exportproof.formats.coreml.conversion import lower, to_program, trace
 from exportproof.formats.coreml.saving import save
 from exportproof.formats.protocol import Exportable
 from exportproof.records.artifacts import ExportOptions
@@ -21,8 +19,7 @@ def export(model: Exportable, options: ExportOptions, folder: Path) -> Path:
             f"Core ML has no precision {precision}. Use one of {', '.join(PRECISIONS)}."
         )
     model.require_distinct_names()
-    target = ct.target.iOS18 if precision == "int4" else TARGET  # 4-bit integers came with iOS 18
-    program = to_program(trace(model), model, target)
+    program = to_program(trace(model), model, precision)
     program = lower(program, precision != "fp32", options.keep_fp32)
     if precision in SCHEMES:
         compress(program, precision)

@@ -19,8 +19,6 @@ from exportproof.formats.protocol import Exportable
 from exportproof.formats.quiet import quiet
 from exportproof.signature import Axis
 
-FILE = "model.mlpackage"
-
 # The program is already optimised. coremltools skips, in its backend, any default pass that the
 # pipeline lacks, so these are the ones that the backend needs.
 _LAST_PASSES = [
@@ -34,7 +32,7 @@ _LAST_PASSES = [
 
 def save(program: Program, model: Exportable, folder: Path) -> Path:
     """Write the package. This changes `program`, which then has the package's value names."""
-    path = folder / FILE
+    path = folder / f"{model.name}.mlpackage"
     folder.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(path, ignore_errors=True)
     with quiet():
@@ -76,8 +74,10 @@ def _values_by_module(program: Program) -> dict[str, list[str]]:
 
 
 def _require_names(description: Any, model: Exportable) -> None:
-    declared = {feature.name for feature in (*description.input, *description.output)}
-    for name in (*model.example, *model.outputs):
+    declared = {
+        feature.name for feature in (*description.input, *description.output, *description.state)
+    }
+    for name in (*model.example, *model.outputs, *model.states):
         if name not in declared:
             raise ExportproofError(
                 f'Core ML cannot call an input or output "{name}". Rename it: a name is letters, '
