@@ -57,7 +57,7 @@ FORMATS = {
         "formats.onnx",
         ("onnx", "onnx-ir", "onnxscript"),
         suffixes=(".onnx",),
-        precisions=("fp32", "fp16", "int8"),
+        precisions=("fp32", "fp16", "int8", "int4"),
         imports=(
             "torch._dynamo",
             "torch.onnx._internal.exporter._core",
@@ -67,6 +67,7 @@ FORMATS = {
         ),
         runtime="onnxruntime",
         cache="inputs",
+        keeps_fp32=("fp16", "int8", "int4"),
     ),
     "coreml": FormatEntry(
         "formats.coreml",

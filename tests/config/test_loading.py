@@ -56,8 +56,8 @@ def rows_of(plan):
         (model(artifacts={"a": {"format": "onnx"}}), "the model has no `source`"),
         (artifact(), "needs a `format`"),
         (artifact(format="onxx"), 'Did you mean "onnx"?'),
-        (artifact(format="onnx", precision="int4"), "not a precision of onnx"),
-        (artifact(format="onnx", keep_fp32="auto"), "needs `format: coreml`"),
+        (artifact(format="onnx", precision="palette4"), "not a precision of onnx"),
+        (artifact(format="onnx", keep_fp32="auto"), "needs `format: onnx`"),
         (artifact(format="onnx", dynamic=True, length=8), "this is dynamic"),
         (artifact(format="coreml", precision="fp16", keep_fp32=[{}]), "needs `module`"),
         (

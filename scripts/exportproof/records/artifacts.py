@@ -8,7 +8,7 @@ from exportproof.signature import Signature
 
 @dataclass(frozen=True)
 class Selector:
-    """Picks Core ML ops. Every key that is given must hold."""
+    """Picks a graph's ops. Every key that is given must hold."""
 
     module: str | None = None  # a glob over dotted paths; it takes in the modules inside a match
     op: tuple[str, ...] = ()

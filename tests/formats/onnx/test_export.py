@@ -8,7 +8,6 @@ from exportproof.errors import ExportproofError
 from exportproof.formats.onnx import saving
 from exportproof.formats.onnx.inspection import companions
 from exportproof.formats.onnx.provenance import source_module
-from exportproof.records.artifacts import Selector
 from exportproof.signature import Axis
 from tests.formats.modules import (
     BATCH_TIME,
@@ -99,8 +98,3 @@ def test_weights_beyond_the_limit_go_to_one_file_beside_the_model(tmp_path, monk
     assert inspect(path).findings == ()
     expected = reference(model.module, model.example)["scores"]
     np.testing.assert_allclose(run(path, model.example)["scores"], expected, atol=1e-5)
-
-
-def test_keep_fp32_is_refused_rather_than_ignored(tmp_path):
-    with pytest.raises(ExportproofError, match="keep_fp32 selects Core ML ops"):
-        export("onnx", tagger(), tmp_path, "fp16", [Selector("head")])

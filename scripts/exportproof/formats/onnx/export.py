@@ -1,7 +1,7 @@
 """Export a module to `model.onnx`: its own names, its precision, and nothing of this machine."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,16 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from exportproof.errors import ExportproofError
 from exportproof.formats.onnx.capture import capture, dynamic_axes
 from exportproof.formats.onnx.fp16 import to_fp16
+from exportproof.formats.onnx.int4 import to_int4
 from exportproof.formats.onnx.int8 import to_int8
 from exportproof.formats.onnx.provenance import FROZEN_KEY, MODULE_KEY, NOTE_KEY
 from exportproof.formats.onnx.saving import save
 from exportproof.formats.protocol import Exportable
 from exportproof.formats.quiet import quiet
-from exportproof.records.artifacts import ExportOptions
+from exportproof.formats.selectors import Site, matches, require_sites
+from exportproof.records.artifacts import ExportOptions, Selector
 
-LOWERINGS = {"fp32": None, "fp16": to_fp16, "int8": to_int8}
+LOWERINGS = {"fp32": None, "fp16": to_fp16, "int8": to_int8, "int4": to_int4}
 
 
 def export(model: Exportable, options: ExportOptions, folder: Path) -> Path:
@@ -26,19 +28,38 @@ def export(model: Exportable, options: ExportOptions, folder: Path) -> Path:
         raise ExportproofError(
             f"ONNX has no precision {options.precision}. Use one of {', '.join(LOWERINGS)}."
         )
-    if options.keep_fp32:
-        raise ExportproofError("keep_fp32 selects Core ML ops. Remove it from this ONNX artifact.")
+    return write(captured(model), model, options, folder)
+
+
+def captured(model: Exportable) -> ir.Model:
     model.require_distinct_names()
     with quiet():
         exported = capture(model)
-        _detach_outputs(exported.graph)
+    _detach_outputs(exported.graph)
+    return exported
+
+
+def write(exported: ir.Model, model: Exportable, options: ExportOptions, folder: Path) -> Path:
+    """Lower a captured graph, in place, and save it."""
+    with quiet():
         if lower := LOWERINGS[options.precision]:
-            lower(exported)
+            lower(exported, kept_nodes(exported.graph, options.keep_fp32))
             RemoveUnusedNodesPass()(exported)
         _name_values(exported, model)
         _name_axes(exported.graph, model)
         _strip(exported)
     return save(exported, folder / f"{model.name}.onnx")
+
+
+def site_of(node: ir.Node) -> Site:
+    return Site(node.metadata_props.get(MODULE_KEY, ""), node.op_type)
+
+
+def kept_nodes(graph: ir.Graph, selectors: Sequence[Selector]) -> set[ir.Node]:
+    sites = {node: site_of(node) for node in graph}
+    require_sites(selectors, sites.values())
+    picked = {site for site in set(sites.values()) if any(matches(s, site) for s in selectors)}
+    return {node for node, site in sites.items() if site in picked}
 
 
 def _values(graph: ir.Graph) -> Iterator[ir.Value]:

@@ -4,6 +4,8 @@ onnxruntime's converter clamps constants to ±65,504, which changes the model, a
 every export to the runtime's version. Here a constant is rounded as `Tensor.half()` rounds it.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -12,11 +14,13 @@ FP32, FP16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 SMALLEST_WEIGHT = 1024  # values; a table of rotary frequencies is smaller
 
 
-def to_fp16(model: ir.Model) -> None:
+def to_fp16(model: ir.Model, kept: Collection[ir.Node]) -> None:
     """Lower in place, with a cast back to FP32 after each node. The caller drops unused casts."""
     graph = model.graph
     halves: dict[ir.Value, ir.Value] = {}
     for node in _data_path(graph):
+        if node in kept or _turns_a_weight_for(node, kept):
+            continue
         inputs, outputs = _lowerable(node, model.opset_imports[""])
         for index in inputs:
             value = node.inputs[index]
@@ -45,6 +49,11 @@ def _data_path(graph: ir.Graph) -> list[ir.Node]:
             if node.op_type not in ("Shape", "Size"):
                 data.update(node.outputs)
     return nodes
+
+
+def _turns_a_weight_for(node: ir.Node, kept: Collection[ir.Node]) -> bool:
+    value = node.inputs[0] if node.op_type == "Transpose" else None
+    return value is not None and _is_weight(value) and any(n in kept for n in node.successors())
 
 
 def _is_weight(value: ir.Value) -> bool:
