@@ -21,6 +21,7 @@ dependencies:
       - ml-dtypes==0.6.0
       - mlx==0.32.5
       - mlx-cpu==0.32.5; sys_platform == 'linux'
+      - mlx-lm==0.32.2
       - msgspec==0.23.0
       - numpy==2.3.5
       - onnx==1.24.0

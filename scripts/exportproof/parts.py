@@ -4,7 +4,9 @@ Modules are named, relative to the package, and not imported: a step loads only 
 """
 
 import importlib
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Literal
@@ -17,6 +19,28 @@ MAIN = "main"  # the graph of an artifact that has only one
 
 def module(name: str) -> ModuleType:
     return importlib.import_module(f"exportproof.{name}")
+
+
+class _StandIn(ModuleType):
+    def __getattr__(self, name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return object  # for `from … import …`
+
+
+@contextmanager
+def without(unused: Iterable[str]) -> Iterator[None]:
+    """Have imports find empty modules in place of these, which are slow.
+
+    Only a process with one job may: any other could go on to use the parts that need them.
+    """
+    spared = [name for name in unused if name not in sys.modules]
+    sys.modules.update({name: _StandIn(name) for name in spared})
+    try:
+        yield
+    finally:
+        for name in spared:
+            del sys.modules[name]
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,15 @@ FORMATS = {
     "gguf": FormatEntry(
         "formats.gguf", ("gguf",), suffixes=(".gguf",), precisions=("fp16", "q8_0"), graph="onnx"
     ),
+    "mlx": FormatEntry(
+        "formats.mlx",
+        ("mlx-lm", "mlx"),
+        suffixes=(".mlx",),
+        precisions=("fp16", "bf16", "fp32", "int8", "int4"),
+        is_folder=True,
+        runtime="mlx-lm",
+        cache="own",
+    ),
 }
 
 THREADS = Option("count", 1, sweep="t")
@@ -122,6 +131,18 @@ RUNTIMES = {
         tracer="diagnose.tracers.mlx",
         method="MLX rows ran exportproof's lowering of the ONNX graph to MLX operations.",
     ),
+    "mlx-lm": RuntimeEntry(
+        "backends.mlx_lm",
+        ("mlx-lm", "mlx"),
+        formats=("mlx",),
+        imports=("mlx", "mlx_lm"),
+        unused=("mlx_lm.generate", "mlx_lm.tokenizer_utils", "huggingface_hub"),
+        options={"threads": THREADS, "products": Option(("auto", "native"), "auto")},
+        environment="backends.mlx_environment",
+        method="Rows on mlx-lm ran the saved folder in that library's own model and cache. In any "
+        "that is marked emulated, linear layers multiplied in FP32 and rounded to the model's "
+        "type, and nothing was timed.",
+    ),
     "coreml": RuntimeEntry(
         "backends.coreml",
         ("coremltools",),
@@ -138,7 +159,7 @@ RUNTIMES = {
         imports=("coremltools", "torch"),
         unused=("transformers", "coremltools.optimize.torch"),
         tracer="diagnose.tracers.emulator",
-        method="Rows marked emulated ran the saved Core ML package op by op in PyTorch; they say "
+        method="Core ML rows marked emulated ran the saved package op by op in PyTorch; they say "
         "nothing of the Neural Engine or the GPU, and were not timed.",
     ),
     "python": RuntimeEntry("backends.python", formats=("python",), needs="checkpoint"),

@@ -29,7 +29,7 @@ def output_of(script):
     return done.stdout.strip()
 
 
-@each_runtime
+@pytest.mark.parametrize("runtime", [n for n, r in RUNTIMES.items() if r.formats != ("mlx",)])
 def test_a_runtime_passes_a_sound_port_says_where_it_ran_and_is_timed_if_native(project, runtime):
     entry = RUNTIMES[runtime]
     format = entry.formats[0]
@@ -64,9 +64,11 @@ def test_a_worker_imports_no_other_runtime(runtime):
     # A runtime may bring in others wherever it finds them, so it is imported with those hidden.
     script = f"""
 import sys
+from exportproof.parts import without
 sys.modules.update(dict.fromkeys({others}))
-for name in {entry.imports}:
-    __import__(name)
+with without({entry.unused}):
+    for name in {entry.imports}:
+        __import__(name)
 for name in {others}:
     del sys.modules[name]
 import exportproof.workers.qualify, exportproof.{entry.module}

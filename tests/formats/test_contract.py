@@ -1,6 +1,7 @@
 """What every format in the registry owes the workflow.
 
-One that exports a graph is run on the runtime that any host has for it.
+One that exports a graph is run on the runtime that any host has for it. One that is made from
+a language model's own files has its tests in a folder of its name.
 """
 
 import hashlib
@@ -30,7 +31,7 @@ from tests.formats.modules import (
     tokens,
 )
 
-GRAPHS = sorted(name for name, entry in registry.FORMATS.items() if not entry.graph)
+GRAPHS = sorted(name for name, f in registry.FORMATS.items() if not f.graph and f.cache != "own")
 ROOT = Path(__file__).parents[2]
 
 # Of the output's largest value, on the tagger. Each is several times the step of its precision.
@@ -84,7 +85,8 @@ def test_a_format_has_the_functions_of_its_kind_and_a_runtime_that_takes_it(name
         owed["weights_only"] = {"write", "examine", "load_file_into", "unpack"}
         assert takers and entry.graph in GRAPHS
     else:
-        owed["export"] = {"export"}
+        owed["export"] = {"from_checkpoint" if entry.cache == "own" else "export"}
+        owed["inspection"] |= {"recognises"} if entry.cache == "own" else set()
         assert entry.runtime in takers and registry.RUNTIMES[entry.runtime].system is None
     for part, functions in owed.items():
         assert functions <= set(dir(entry.part(part)))

@@ -10,7 +10,7 @@ OPENBLAS_NAMES = ("libopenblas.so.0", "libopenblasp.so.0", "libopenblas.so")
 
 
 def environment() -> dict[str, str]:
-    """The variables to set for a fresh `mlx` worker."""
+    """The variables to set for a fresh worker that runs MLX."""
     # TF32 keeps 10 of FP32's 23 mantissa bits, and MLX uses it where the GPU has it.
     variables = {"MLX_ENABLE_TF32": "0"}
     if sys.platform == "linux" and (library := find_openblas(_library_folders())):

@@ -25,7 +25,7 @@ DEFAULT_ARTIFACTS: dict[str, dict[str, Any]] = {
     "coreml-fp32": {"format": "coreml", "precision": "fp32"},
     "coreml-fp16": {"format": "coreml", "precision": "fp16"},
 }
-DEFAULT_BACKENDS = ["torch", "onnxruntime", "mlx", "coreml", "coreml-emulated"]
+DEFAULT_BACKENDS = ["torch", "onnxruntime", "mlx", "mlx-lm", "coreml", "coreml-emulated"]
 
 
 def _folder_name(name: str) -> str:

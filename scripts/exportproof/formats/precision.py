@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-COARSEST_FIRST = ("int4", "palette4", "palette6", "int8", "palette8", "fp16")
+COARSEST_FIRST = ("int4", "palette4", "palette6", "int8", "palette8", "bf16", "fp16")
 
 
 def integers(bits: int) -> str:

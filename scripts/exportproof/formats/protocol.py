@@ -9,6 +9,15 @@
     inspect(path: Path) -> Inspection
     companions(path: Path) -> list[str]   # files that it needs beside it, relative to its folder
 
+Where the runtime has its own code for the model (`cache="own"`), nothing is traced, and `export.py`
+has this in place of `export`. It reads only the checkpoint's folder, and runs no code from it:
+
+    from_checkpoint(checkpoint: Path, options: ExportOptions, folder: Path) -> Path
+
+Other tools give such a folder no suffix, so its `inspection.py` imports no numpy, and also has:
+
+    recognises(folder: Path) -> bool      # by its files' names alone
+
 A format that holds no graph has `weights_only.py` in place of `export.py`:
 
     write(module, precision, checkpoint folder, folder) -> Path

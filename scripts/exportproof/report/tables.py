@@ -12,7 +12,8 @@ from exportproof.report.pipeline_tables import pipelines, stages
 from exportproof.report.wording import number
 
 EMULATED = (
-    "Emulated rows ran in exportproof's executor of the saved Core ML package, not in Core ML."
+    "Emulated rows ran the saved file with exportproof's arithmetic, not in Core ML or in MLX's "
+    "own products."
 )
 NAMING = [
     Column("artifact", "Artifact"),

@@ -8,14 +8,13 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from exportproof.backends.episodes import LoadedPort, PortGraph
 from exportproof.backends.loading import Feed, import_backend
 from exportproof.drivers.protocol import driver_of
 from exportproof.errors import FULL_DISK_STATUS, UnavailableError, describe, is_full_disk
-from exportproof.parts import MAIN
+from exportproof.parts import MAIN, without
 from exportproof.processes import expire_after, leave
 from exportproof.records.fixtures import Episode
 from exportproof.records.runs import BackendOptions, Port
@@ -52,17 +51,9 @@ class Assignment:
 
 
 def import_lean(runtime: str) -> None:
-    """Import a backend with empty modules in place of those that its entry lists as unused.
-
-    Only a worker may: any other process could go on to use the parts that need them.
-    """
-    spared = [name for name in RUNTIMES[runtime].unused if name not in sys.modules]
-    sys.modules.update({name: ModuleType(name) for name in spared})
-    try:
+    """Import a backend without the modules that its entry lists as unused."""
+    with without(RUNTIMES[runtime].unused):
         import_backend(runtime)
-    finally:
-        for name in spared:
-            del sys.modules[name]
 
 
 def serve(work: Callable[..., object]) -> None:

@@ -1,0 +1,1 @@
+"""Language models as folders that mlx-lm loads: config.json, safetensors and a tokenizer."""
