@@ -92,6 +92,7 @@ FORMATS = {
         is_folder=True,
         runtime="mlx-lm",
         cache="own",
+        keeps_fp32=("int8", "int4"),
     ),
 }
 

@@ -3,14 +3,13 @@
 On a CPU, MLX gives only FP32 products to BLAS, and its own loops are too slow for a real model.
 """
 
-import functools
 from typing import Any
 
 import mlx.core as mx
 from mlx import nn
 
 # The method that multiplies. A subclass may do more in it, so only these very types are changed.
-PRODUCTS = {
+PRODUCTS: dict[type, str] = {
     nn.Linear: "__call__",
     nn.QuantizedLinear: "__call__",
     nn.Embedding: "as_linear",
@@ -29,15 +28,13 @@ def widen_products(model: nn.Module) -> bool:
         # These stay lazy, so an embedding that is only looked up in costs nothing.
         layer._wide = mx.contiguous(weight.T.astype(mx.float32))
         layer._narrow = weight.dtype
-        layer.__class__ = _widened(type(layer))
+        layer.__class__ = WIDENED[type(layer)]
     return bool(layers)
-
-
-@functools.cache
-def _widened(kind: type) -> type:
-    return type(kind.__name__, (kind,), {PRODUCTS[kind]: _product})
 
 
 def _product(layer: Any, x: mx.array) -> mx.array:
     y = (x.astype(mx.float32) @ layer._wide).astype(mx.result_type(x, layer._narrow))
     return y + layer.bias if "bias" in layer else y
+
+
+WIDENED = {kind: type(kind.__name__, (kind,), {name: _product}) for kind, name in PRODUCTS.items()}

@@ -39,8 +39,8 @@ def checkpoint(folder, family="llama", **settings):
     )
 
 
-def convert(source, folder, precision="fp16"):
-    return from_checkpoint(source, ExportOptions(precision), folder)
+def convert(source, folder, precision="fp16", *kept):
+    return from_checkpoint(source, ExportOptions(precision, kept), folder)
 
 
 def edit_config(folder, **changes):

@@ -3,9 +3,11 @@ import shutil
 import sys
 
 import pytest
+from safetensors.numpy import load_file
 
 from exportproof.errors import ExportproofError
 from exportproof.formats.mlx.inspection import inspect
+from exportproof.records.artifacts import Selector
 from exportproof.registry import FORMATS
 from tests.formats.mlx.checkpoints import checkpoint, convert, edit_config
 
@@ -49,6 +51,21 @@ def test_a_smaller_group_is_taken_where_it_packs_more_layers(converted, tmp_path
         json.loads((p / "config.json").read_text()) for p in (converted("llama", "int8"), narrow)
     )
     assert [config["quantization"]["group_size"] for config in configs] == [64, 32]
+
+
+def test_selected_layers_keep_the_checkpoints_weights(source, tmp_path):
+    path = convert(source, tmp_path, "int4", Selector("*.mlp"), Selector(op=("Embedding",)))
+    before, after = (load_file(folder / "model.safetensors") for folder in (source, path))
+    packed = {name for name, values in before.items() if values.tolist() != after[name].tolist()}
+    assert packed == {name for name in before if "self_attn" in name or "lm_head" in name}
+
+
+@pytest.mark.parametrize(
+    ("module", "message"), [("lm_haed", 'Did you mean "lm_head"'), ("*", "leaves no layer")]
+)
+def test_a_selector_of_nothing_or_of_everything_is_refused(source, tmp_path, module, message):
+    with pytest.raises(ExportproofError, match=message):
+        convert(source, tmp_path, "int8", Selector(module))
 
 
 def test_a_model_with_no_layer_to_pack_is_refused(tmp_path):

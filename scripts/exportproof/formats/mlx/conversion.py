@@ -1,4 +1,4 @@
-"""The process that converts: `conversion CHECKPOINT PRECISION TARGET`. It prints only a failure.
+"""The process that converts: `conversion CHECKPOINT OPTIONS TARGET`. It prints only a failure.
 
 These are the steps of `mlx_lm.convert`, less those that load the tokenizer, copy the checkpoint's
 code, and write a model card.
@@ -9,10 +9,14 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from exportproof.errors import ExportproofError, describe
 from exportproof.formats.mlx.inspection import CONFIG, read_json
 from exportproof.formats.quiet import quiet
+from exportproof.formats.selectors import Site, matches, require_sites
 from exportproof.parts import without
+from exportproof.records.artifacts import ExportOptions
 from exportproof.registry import RUNTIMES
 
 with without(RUNTIMES["mlx-lm"].unused):
@@ -28,15 +32,15 @@ BITS = {"int8": 8, "int4": 4}
 GROUPS = (64, 32)  # mlx-lm's default, and the smallest that MLX has
 
 
-def convert(checkpoint: Path, precision: str, target: Path) -> None:
-    written = read_json(checkpoint / CONFIG)
+def convert(checkpoint: Path, options: ExportOptions, target: Path) -> None:
+    written, precision = read_json(checkpoint / CONFIG), options.precision
     older = {key: value for key, value in _older_keys(written).items() if not written.get(key)}
-    options: dict[str, Any] = {"model_config": older}
+    mends: dict[str, Any] = {"model_config": older}
     if written["model_type"] == "gpt2":
-        options["get_model_classes"] = lambda config: (_SavedGpt2, gpt2.ModelArgs)
-    model, config = model_in(checkpoint, lazy=True, **options)
+        mends["get_model_classes"] = lambda config: (_SavedGpt2, gpt2.ModelArgs)
+    model, config = model_in(checkpoint, lazy=True, **mends)
     if precision in BITS:
-        model, config = _quantised(model, config, precision)
+        model, config = _quantised(model, config, options)
     else:
         _cast(model, getattr(mx, TYPES[precision]))
         config |= {key: TYPES[precision] for key in ("dtype", "torch_dtype") if key in config}
@@ -79,23 +83,43 @@ def _cast(model: Any, dtype: mx.Dtype) -> None:
     model.update(tree_map_with_path(cast, model.parameters()))
 
 
-def _quantised(model: Any, config: dict[str, Any], precision: str) -> tuple[Any, dict[str, Any]]:
-    widths = [layer.weight.shape[-1] for layer in model.modules() if hasattr(layer, "to_quantized")]
-    group = max(GROUPS, key=lambda size: sum(width % size == 0 for width in widths))
-    model, config = quantize_model(model, config, group, BITS[precision])
+def _quantised(model: Any, config: dict, options: ExportOptions) -> tuple[Any, dict[str, Any]]:
+    layers = {
+        Site(path, type(layer).__name__): layer.weight.shape[-1]
+        for path, layer in model.named_modules()
+        if hasattr(layer, "to_quantized")
+    }
+    require_sites(options.keep_fp32, layers)
+    widths = {
+        site.module: width
+        for site, width in layers.items()
+        if not any(matches(selector, site) for selector in options.keep_fp32)
+    }
+    if not widths:
+        raise ExportproofError("keep_fp32 leaves no layer to quantise. Select fewer.")
+    group = max(GROUPS, key=lambda size: sum(width % size == 0 for width in widths.values()))
+    own_choice = getattr(model, "quant_predicate", None) or (lambda *_: True)
+    model, config = quantize_model(
+        model,
+        config,
+        group,
+        BITS[options.precision],
+        quant_predicate=lambda path, layer: path in widths and own_choice(path, layer),
+    )
     if not any("scales" in layer for layer in model.modules()):
+        found = ", ".join(map(str, sorted(set(widths.values()))))
         raise ExportproofError(
-            f"This model has no layer that MLX can store as {precision}: it packs {GROUPS[-1]} or "
-            f"more inputs together, and the layers have {', '.join(map(str, sorted({*widths})))}. "
-            "Use precision fp16."
+            f"This model has no layer that MLX can store as {options.precision}: it packs inputs "
+            f"in groups of {GROUPS[-1]} or more, and the layers have {found}. Use precision fp16."
         )
     return model, config
 
 
 if __name__ == "__main__":
     try:
+        asked = msgspec.json.decode(sys.argv[2], type=ExportOptions)
         with quiet():
-            convert(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))
+            convert(Path(sys.argv[1]), asked, Path(sys.argv[3]))
     except Exception as error:
         if not isinstance(error, ExportproofError):
             traceback.print_exc()

@@ -6,6 +6,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import msgspec
+
 from exportproof.errors import ExportproofError
 from exportproof.formats.mlx.inspection import CONFIG, read_json, recognises, refusals
 from exportproof.locations import LAUNCHER
@@ -31,7 +33,7 @@ def from_checkpoint(checkpoint: Path, options: ExportOptions, folder: Path) -> P
     target = folder / f"model{entry.suffixes[0]}"
     target.mkdir(parents=True)
     # Steps are forked, and MLX hangs in the fork of a process that has used it.
-    arguments = (checkpoint.resolve(), options.precision, target.resolve())
+    arguments = (checkpoint.resolve(), msgspec.json.encode(options), target.resolve())
     done = subprocess.run(
         [sys.executable, LAUNCHER, "exportproof.formats.mlx.conversion", *arguments],
         stdin=subprocess.DEVNULL,
