@@ -3,6 +3,7 @@
 from collections import ChainMap, defaultdict
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from onnx.defs import OpSchema
 
 from exportproof.errors import ExportproofError
-from exportproof.executors.onnx_mlx import ops
+from exportproof.executors.onnx_mlx import extensions, ops
 from exportproof.executors.onnx_mlx.fusion import fuse
 from exportproof.executors.onnx_mlx.graph import Graph, GraphStep, Schedule
 from exportproof.executors.onnx_mlx.refusals import Unsupported, unavailable
 from exportproof.executors.onnx_mlx.tensors import Tensor, dtype_of, narrow
-from exportproof.executors.onnx_mlx.weights import read_tensor
+from exportproof.executors.onnx_mlx.weights import NIBBLES, read_nibbles, read_tensor
 from exportproof.formats.onnx.graphs import is_custom, opset_of
 
 SMALL = 64  # a constant of at most this many elements can take part in shape arithmetic
@@ -35,6 +36,7 @@ class Known:
 
     constant: Tensor | None = None
     is_shape: bool = False  # computed from shapes and small constants alone
+    nibbles: str = ""  # the name of its 4-bit type, which only some ops may read
 
 
 def lower(model: ModelProto, folder: Path | None, half: bool) -> Graph:
@@ -85,6 +87,9 @@ class _Lowering:
             self.missing.add("sparse initializers")
             scope[sparse.values.name] = Known()
         for tensor in proto.initializer:
+            if kind := NIBBLES.get(tensor.data_type):
+                scope[tensor.name] = Known(read_nibbles(tensor, self.folder), nibbles=kind)
+                continue
             try:
                 scope[tensor.name] = _constant(read_tensor(tensor, self.folder))
             except Unsupported as feature:
@@ -114,10 +119,11 @@ class _Lowering:
         return step
 
     def _find(self, node: NodeProto) -> tuple[ops.Op, OpSchema] | None:
-        if is_custom(node):
-            self.missing.add(f"{node.domain}.{node.op_type}")
-        elif node.op_type not in ops.OPS:
-            self.missing.add(node.op_type)
+        name = f"{node.domain}.{node.op_type}" if is_custom(node) else node.op_type
+        if name not in ops.OPS:
+            self.missing.add(name)
+        elif ops.OPS[name].outputs:
+            return ops.OPS[name], extensions.schema_of(ops.OPS[name])
         elif self.opset > onnx.defs.onnx_opset_version():
             self.missing.add(f"opset {self.opset}")
         elif not onnx.defs.has(node.op_type, self.opset):
@@ -143,9 +149,12 @@ class _Lowering:
         _check_form(node, schema)
         if self.half and node.op_type in ("MatMulInteger", "ConvInteger"):
             raise Unsupported("dtype float16")  # its unscaled sums would overflow
-        facts = {"opset": self.opset, "output_count": len(node.output)}
+        facts = {"opset": self.opset, "output_count": len(node.output), "memo": {}}
         attributes |= {name: fact for name, fact in facts.items() if name in op.parameters}
-        inputs = tuple(node.input)
+        inputs = extensions.inputs_taken(node, op) if op.outputs else tuple(node.input)
+        for name, formal in zip_longest(inputs, op.input_names):
+            if name and scope[name].nibbles and formal not in op.nibbles:
+                raise Unsupported(f"type {scope[name].nibbles}")
         on_shapes = _is_shape_arithmetic(node, attributes, scope)
         narrowed = op.data_inputs(len(inputs)) if self.half and not on_shapes else None
         return GraphStep(

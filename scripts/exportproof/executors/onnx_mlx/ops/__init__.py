@@ -9,6 +9,8 @@ from exportproof.executors.onnx_mlx.ops import (  # noqa: F401
     generators,
     indexing,
     linear,
+    microsoft,
+    microsoft_attention,
     normalisation,
     pooling,
     quantisation,

@@ -11,7 +11,7 @@ from exportproof.executors.onnx_mlx.ops.table import Flag, op, rounds_once
 from exportproof.executors.onnx_mlx.tensors import Tensor, widen
 
 
-def _split_heads(x: Tensor, heads: int) -> Tensor:
+def split_heads(x: Tensor, heads: int) -> Tensor:
     if x.ndim == 4:
         return x
     if heads < 1:
@@ -55,7 +55,7 @@ def attention(
     softmax_precision: mx.Dtype | None = None,
     output_count: int,
 ) -> tuple[Tensor, ...]:
-    q, k, v = _split_heads(Q, q_num_heads), *(_split_heads(x, kv_num_heads) for x in (K, V))
+    q, k, v = split_heads(Q, q_num_heads), *(split_heads(x, kv_num_heads) for x in (K, V))
     offset: Tensor | int = 0  # the number of keys before the first query
     if past_key is not None and past_value is not None:
         k, v = mx.concatenate([past_key, k], 2), mx.concatenate([past_value, v], 2)
@@ -106,7 +106,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    x = _split_heads(X, num_heads)
+    x = split_heads(X, num_heads)
     width = rotary_embedding_dim or x.shape[-1]
     cos, sin = (
         (cache if position_ids is None else gather(cache, position_ids))[:, None]

@@ -48,7 +48,7 @@ def quantize_linear(
     return _saturate(levels + _spread(y_zero_point, x, axis, block_size), y_zero_point.dtype)
 
 
-@op("DequantizeLinear", exact=("x_scale",))
+@op("DequantizeLinear", exact=("x_scale",), nibbles=("x", "x_zero_point"))
 def dequantize_linear(
     x: Tensor,
     x_scale: Tensor,

@@ -2,7 +2,7 @@
 
 Inputs come by position and attributes by name, both spelled as in the ONNX specification. An
 attribute that the signature lacks is refused, and so is a value outside a `Literal`. One that
-is annotated `mx.Dtype` arrives as that. An op that names `opset` or `output_count` is given it.
+is annotated `mx.Dtype` arrives as that. An op that names one of `FACTS` is given it.
 Several outputs are returned as a tuple; a list is an ONNX sequence.
 """
 
@@ -22,6 +22,7 @@ Flag = Literal[0, 1]
 
 # An op whose definition changed after this opset is refused until someone has read the change.
 NEWEST_OPSET = 29
+FACTS = ("opset", "output_count", "memo")  # the last is a dict that a node keeps between calls
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,19 @@ class Op:
     since: int = 1  # the oldest version of the op that it implements
     exact: tuple[str, ...] = ()  # inputs that are settings, which dtype float16 must not round
     cpu_for: tuple[mx.Dtype, ...] = ()  # types of its first input for which Metal has no kernel
+    nibbles: tuple[str, ...] = ()  # inputs that may be 4-bit weights, which arrive as int8
+    # For an op that ONNX does not define:
+    outputs: tuple[int, ...] | None = None  # those that it implements
+    own_type: tuple[str, ...] = ()  # inputs that need not have the type that the rest share
+    without: tuple[str, ...] = ()  # inputs that it does not implement, besides any after its last
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function).parameters
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(name for name, p in self.parameters.items() if p.kind is not p.KEYWORD_ONLY)
 
     def accept(self, name: str, value: Any) -> Any:
         """An attribute's value as the function takes it."""
@@ -61,14 +71,21 @@ def _choices(annotation: Any) -> set[Any]:
 OPS: dict[str, Op] = {}
 
 
-def op(
-    name: str, since: int = 1, exact: tuple[str, ...] = (), cpu_for: tuple[mx.Dtype, ...] = ()
-) -> Callable[[Function], Function]:
+def op(name: str, **traits: Any) -> Callable[[Function], Function]:
+    """Enter a function in the table. The keywords are the fields of `Op`."""
+
     def enter(function: Function) -> Function:
-        OPS[name] = Op(function, since, exact, cpu_for)
+        OPS[name] = Op(function, **traits)
         return function
 
     return enter
+
+
+def extension(
+    name: str, outputs: tuple[int, ...] = (0,), **traits: Any
+) -> Callable[[Function], Function]:
+    """Enter an op that ONNX does not define, under its name with any domain before it."""
+    return op(name, outputs=outputs, **traits)
 
 
 def rounds_once(function: Function) -> Function:
@@ -84,8 +101,10 @@ def rounds_once(function: Function) -> Function:
         if dtype not in HALVES:
             return function(*inputs, **attributes)
 
-        def rounded(result: Tensor) -> Tensor:
-            return result.astype(dtype) if result.dtype == mx.float32 else result
+        def rounded(result: Tensor | None) -> Tensor | None:
+            if result is None or result.dtype != mx.float32:
+                return result
+            return result.astype(dtype)
 
         results = function(*map(widen, inputs), **attributes)
         return tuple(map(rounded, results)) if isinstance(results, tuple) else rounded(results)
