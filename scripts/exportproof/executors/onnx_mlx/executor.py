@@ -26,6 +26,10 @@ from exportproof.executors.onnx_mlx.tensors import (
 )
 from exportproof.formats.onnx import graphs
 
+# MLX reuses a freed buffer only at nearly its size, so a growing past fills its cache with buffers
+# that nothing will take. Beyond this much, a call at new shapes starts with an empty cache.
+STALE_BYTES = 64 * 2**20
+
 
 class MlxExecutor:
     """A model lowered to `mlx.core` operations, on MLX's default device.
@@ -48,6 +52,7 @@ class MlxExecutor:
         self._inputs = {value.name: deepcopy(value.type) for value in model.graph.input}
         self._outputs = {value.name: deepcopy(value.type) for value in model.graph.output}
         self._placed: dict[GraphStep, str] = {}
+        self._shapes: list[tuple[int, ...]] = []
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         """The outputs by name. With `observe`, nodes run unfused, and it sees their outputs."""
@@ -67,6 +72,10 @@ class MlxExecutor:
         if self._half:
             given = {name: narrow(value) for name, value in given.items()}
         mx.eval(given)
+        shapes = [value.shape for value in given.values() if isinstance(value, Tensor)]
+        if shapes != self._shapes and mx.get_cache_memory() > STALE_BYTES:
+            mx.clear_cache()
+        self._shapes = shapes
 
         def call() -> list[Value]:
             results = self._graph.run(given, Context(self.device, self._placed, observe))

@@ -38,6 +38,7 @@ class GraphStep:
     same_type: tuple[tuple[int, ...], ...] = ()  # groups of inputs that must share a type
     on_shapes: bool = False  # arithmetic on shapes, which the host will read back
     narrowed: tuple[int, ...] | None = None  # under dtype float16: the inputs to round
+    last: dict[str, Any] = field(default_factory=dict, init=False)  # see `_run_on_shapes`
 
     @property
     def op_type(self) -> str:
@@ -101,7 +102,7 @@ class Graph:
         values = {"": None, **self.constants, **given}
         eager, pending = context.device == mx.cpu, 0
         for step, dead in (self.plain if context.observe else self.fused).entries:
-            results = _run_step(step, values, context)
+            results = (_run_on_shapes if step.on_shapes else _run_step)(step, values, context)
             if context.observe:
                 context.observe(step.nodes[0], {k: to_numpy(v) for k, v in results.items()})
             values.update(results)
@@ -126,6 +127,24 @@ class Body:
     def __call__(self, *inputs: Value) -> list[Value]:
         given = dict(zip(self.graph.inputs, inputs, strict=True))
         return self.graph.run({**self.scope, **given}, self.context)
+
+
+def _run_on_shapes(
+    step: GraphStep, values: Mapping[str, Value], context: Context
+) -> dict[str, Value]:
+    """Give the last call's results again, if the step has the same operands.
+
+    Half of a traced decoder's nodes work on shapes, most of which stay the same from token to
+    token, and reading a new result back means waiting for MLX's thread.
+    """
+    inputs = [values[name] for name in step.inputs]
+    measures = step.op_type in ("Shape", "Size")
+    key = [value.shape if measures else id(value) for value in inputs]
+    if step.last.get("key") != key:
+        # The inputs are held so that no other array can take their ids.
+        results = _run_step(step, values, context)
+        step.last.update(key=key, results=results, inputs=None if measures else inputs)
+    return step.last["results"]
 
 
 def _run_step(step: GraphStep, values: Mapping[str, Value], context: Context) -> dict[str, Value]:
