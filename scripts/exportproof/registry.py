@@ -78,7 +78,7 @@ FORMATS = {
         imports=("coremltools",),
         runtime="coreml-emulated",
         cache="state",
-        keeps_fp32=("fp16",),
+        keeps_fp32=("fp16", "int8", "int4", "palette4", "palette6", "palette8"),
         repair="exporting.repair",
     ),
     "gguf": FormatEntry(

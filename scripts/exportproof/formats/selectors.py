@@ -1,7 +1,9 @@
 """Which ops a `keep_fp32` selector picks, in any format."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -14,6 +16,9 @@ class Site(NamedTuple):
 
     module: str  # the dotted path, as in `named_modules()`; the root's is ""
     op_type: str
+
+
+_GATHERED: ContextVar[set[Site] | None] = ContextVar("gathered", default=None)
 
 
 def matches(selector: Selector, site: Site) -> bool:
@@ -29,9 +34,24 @@ def _is_within(path: str, glob: str) -> bool:
     return any(fnmatchcase(text, pattern) for text in spellings for pattern in patterns)
 
 
+@contextlib.contextmanager
+def across_graphs(selectors: Sequence[Selector]) -> Iterator[None]:
+    """While an artifact's graphs are exported, let a selector match in any one of them."""
+    gathered: set[Site] = set()
+    token = _GATHERED.set(gathered)
+    try:
+        yield
+    finally:
+        _GATHERED.reset(token)
+    require_sites(selectors, gathered)
+
+
 def require_sites(selectors: Sequence[Selector], sites: Iterable[Site]) -> None:
     """Refuse a selector that picks nothing: the artifact would silently keep nothing for it."""
     present = set(sites)
+    if (gathered := _GATHERED.get()) is not None:
+        gathered |= present
+        return
     for number, selector in enumerate(selectors, 1):
         if not any(matches(selector, site) for site in present):
             raise ExportproofError(f"keep_fp32 selector {number} {_why_not(selector, present)}")

@@ -4,8 +4,6 @@ import numpy as np
 import torch
 import transformers
 
-from exportproof.executors.mil import MilExecutor
-
 VOCABULARY = 50
 _DECODER = {
     "hidden_size": 32,
@@ -38,7 +36,9 @@ FAMILIES = {
 
 def generator(family, **changes):
     ids = dict.fromkeys(("pad_token_id", "bos_token_id", "decoder_start_token_id"), 1)
-    settings = FAMILIES[family] | ids | {"vocab_size": VOCABULARY, "eos_token_id": 2} | changes
+    settings = (
+        FAMILIES.get(family, {}) | ids | {"vocab_size": VOCABULARY, "eos_token_id": 2} | changes
+    )
     config = transformers.AutoConfig.for_model(family, **settings)
     kind = "Seq2SeqLM" if config.is_encoder_decoder else "CausalLM"
     kind = "SpeechSeq2Seq" if family == "whisper" else kind
@@ -65,15 +65,15 @@ def source_logits(module, given, ids):
         return module(**{name: torch.tensor(a) for name, a in inputs.items()}).logits.numpy()
 
 
-def port_logits(paths, given, ids, pieces):
-    *encoder, decoder = map(MilExecutor.load, paths)
-    fixed = encoder[0].run(given) if encoder else {}
+def decoded(graphs, given, ids, pieces):
+    *encoder, decoder = graphs
+    fixed = {name: np.asarray(array) for run in encoder for name, array in run(given).items()}
     if "attention_mask" in given:
         fixed["encoder_attention_mask"] = given["attention_mask"]
     logits, past = [], 0
     for size in pieces:
         mask = np.triu(np.full((1, 1, size, past + size), -np.inf, np.float16), past + 1)
         step = {"inputIds": ids[:, past : past + size], "causalMask": mask}
-        logits.append(decoder.run(fixed | step)["logits"])
+        logits.append(decoder(fixed | step)["logits"])
         past += size
     return np.concatenate(logits, axis=1)

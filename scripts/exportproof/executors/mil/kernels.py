@@ -52,9 +52,9 @@ def op(function: Function) -> Function:
 
 
 def fp16_op(function: Function) -> Function:
-    """Register an op that is one torch call whose FP16 kernel computes in FP32 and rounds once.
+    """Register an op that takes FP16 as stored, and yet computes in FP32 and rounds once.
 
-    That is what we would do ourselves, but without two FP32 copies of a large tensor.
+    torch's element-wise kernels do so, which spares two FP32 copies of a large tensor.
     """
     return register(function.__name__, function, torch.float16)
 

@@ -40,7 +40,7 @@ def exportables(module: nn.Module, encoder_inputs: Arrays, context: int) -> dict
     axes = {"inputIds": {1: query}, "causalMask": {2: query, 3: end}}
     first = _first_step(module, encoder_inputs)
     if not encoder_inputs:
-        decoder = _Decoder(module, first.past_key_values, context)
+        decoder = _Decoder(module, first.get("past_key_values"), context)
         return {MAIN: _exportable("model", decoder, example, axes, ("logits",), STATES)}
 
     text = Axis("source", 1, context) if "input_ids" in encoder_inputs else None

@@ -6,13 +6,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportproof.executors.mil.kernels import op
+from exportproof.executors.mil.kernels import fp16_op, op
+from exportproof.executors.mil.values import widen
+
+# Weights are widened in pieces of this many values. To widen a vocabulary's at once takes ten
+# times as long as its product with one token.
+PIECE = 2**20
 
 
-@op
+@fp16_op
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    dtype = torch.promote_types(x.dtype, weight.dtype)  # from iOS17, integers mix with floats
-    return F.linear(x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype))
+    x = widen(x)
+    dtype = torch.promote_types(x.dtype, widen(weight[:0]).dtype)  # integers may mix with floats
+    rows = len(weight) if weight.dtype == dtype else math.ceil(PIECE / weight.shape[1])
+    x, pieces = x.to(dtype), weight.split(rows)
+    biases = [None] * len(pieces) if bias is None else bias.to(dtype).split(rows)
+    results = [F.linear(x, piece.to(dtype), b) for piece, b in zip(pieces, biases, strict=True)]
+    return results[0] if len(results) == 1 else torch.cat(results, -1)
 
 
 @op
