@@ -87,7 +87,7 @@ class FormatEntry(Entry):
     # How its export of a model that generates holds the cache: as inputs and outputs; as state;
     # or in the runtime's own model, so that it is made from the checkpoint's files, with no trace.
     cache: Literal["inputs", "state", "own"] | None = None
-    repair: str = ""  # the package that searches for `keep_fp32: auto`
+    repair: str = ""  # the module that searches for `keep_fp32: auto`
 
     def part(self, name: str) -> ModuleType:
         return module(f"{self.module}.{name}")

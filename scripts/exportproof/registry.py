@@ -79,7 +79,7 @@ FORMATS = {
         runtime="coreml-emulated",
         cache="state",
         keeps_fp32=("fp16", "int8", "int4", "palette4", "palette6", "palette8"),
-        repair="exporting.repair",
+        repair="exporting.repair.exporting",
     ),
     "gguf": FormatEntry(
         "formats.gguf", ("gguf",), suffixes=(".gguf",), precisions=("fp16", "q8_0"), graph="onnx"

@@ -39,7 +39,7 @@ def export(checkpoint, folder, search=None, recipe=()):
     import torch
 
     from exportproof.exporting.conversion import exportables
-    from exportproof.exporting.repair import export_repaired
+    from exportproof.exporting.repair.exporting import export_repaired
     from exportproof.formats.coreml.export import export as export_plainly
 
     torch.set_num_threads(1)

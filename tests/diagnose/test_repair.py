@@ -4,13 +4,14 @@ import yaml
 
 from exportproof.executors.mil import MilExecutor
 from exportproof.exporting.conversion import exportables
-from exportproof.exporting.repair import export_repaired
+from exportproof.exporting.repair.exporting import export_repaired
 from exportproof.exporting.repair.recipes import Recipes
 from exportproof.exporting.repair.simulation import Simulator
 from exportproof.exporting.repair.variations import variations
 from exportproof.exporting.specs import Conversion, RepairGoal
 from exportproof.fixtures.specs import Cases, Inputs
 from exportproof.formats.coreml.conversion import lower, to_program, trace
+from exportproof.formats.coreml.inspection import inspect
 from exportproof.formats.coreml.scopes import module_of
 from exportproof.judge.gates import gates_for
 from exportproof.parts import MAIN
@@ -18,11 +19,11 @@ from exportproof.records.artifacts import ExportOptions, Selector
 from tests.diagnose.conftest import source_of, tiny
 
 
-def conversion_of(project, name, cases="plain", **gates):
+def conversion_of(project, name, cases="plain", precision="fp16", **gates):
     source = source_of(name)
     inputs = Inputs(Cases(project.folder / cases), None)
-    search = RepairGoal(gates_for("fp16", "float32", gates), {})
-    conversion = Conversion(source.spec, inputs, ExportOptions("fp16"), False, search)
+    search = RepairGoal(gates_for(precision, "float32", gates), {})
+    conversion = Conversion(source.spec, inputs, ExportOptions(precision), False, search)
     return exportables(source, conversion)[MAIN], source, conversion
 
 
@@ -37,6 +38,20 @@ def test_each_kind_of_fp16_fault_is_repaired_inside_its_module(project, name):
     assert {selector.module for selector in repair.recipe} == {"middle"}
     assert repair.fp16_share >= 0.5
     assert repair.held_out_total >= 6
+
+
+def test_a_compressed_package_is_rid_of_its_overflow_and_stays_compressed(project):
+    repair = repaired(project, "overflowing", precision="int8")
+    assert (repair.found, repair.fp16_share) == (True, 1)
+    assert {selector.module for selector in repair.recipe} == {"middle"}
+    assert inspect(project.folder / "overflowing/model.mlpackage").precision == "int8"
+
+
+def test_a_compressed_package_that_cannot_pass_is_still_rid_of_its_overflow(project):
+    repair = repaired(project, "overflowing", precision="int4", min_snr_db=40)
+    assert not repair.found
+    assert {selector.module for selector in repair.recipe} == {"middle"}
+    assert "keeps only what overflows" in repair.notes[0]
 
 
 def test_plain_fp16_is_kept_where_it_passes(project):
@@ -76,7 +91,7 @@ def test_the_repaired_row_passes_and_its_pin_gives_the_same_bytes(project):
 def test_the_simulator_gives_what_the_converted_program_gives(project):
     model = conversion_of(project, "encoder", "masked")[0]
     program = to_program(trace(model), model)
-    simulator = Simulator(program)
+    simulator = Simulator([program])
     inputs = {"x": model.example["x"], "mask": model.example["mask"].astype(np.int32)}
     costs = simulator.costs(inputs)
     assert costs.multiply_adds.sum() == 6 * (3 * (4 * 16 * 16 + 2 * 6 * 16 + 2 * 16 * 24) + 16 * 8)
@@ -91,7 +106,7 @@ def test_the_simulator_gives_what_the_converted_program_gives(project):
 
 def test_the_models_own_ops_can_be_selected_apart_from_its_modules(project):
     model = conversion_of(project, "branching")[0]
-    simulator = Simulator(to_program(trace(model), model))
+    simulator = Simulator([to_program(trace(model), model)])
     scores = np.array([float(module_of(op) == "") for op in simulator.ops])
     first = next(Recipes(simulator.ops, simulator.costs(model.example)).ladders(scores))[0]
     assert first.pin == "[{module: .}]"

@@ -8,6 +8,7 @@ from coremltools.converters.mil import Builder as mb
 
 from exportproof.executors.mil import MilExecutor, evaluate
 from exportproof.executors.mil.kernels import KERNELS
+from exportproof.executors.mil.ops import linear
 from tests.executors.mil.programs import half, program, run, single
 
 EVERY_HALF = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -72,8 +73,15 @@ def test_no_op_turns_a_nan_into_a_number(name):
     assert np.isnan(run(lambda x: getattr(mb, name)(x=x), x=half(np.nan, 1))).any()
 
 
+def test_a_weight_that_is_widened_in_pieces_is_summed_in_fp32(monkeypatch):
+    monkeypatch.setattr(linear, "PIECE", 6)
+    weight, bias = half([2048, 1, 1], [1, 2, 3], [2048, 1, 0]), half(0, 1, 1)
+    result = run(lambda x: mb.linear(x=x, weight=weight, bias=bias), x=half([1, 1, 1]))
+    assert result.tolist() == [[2050, 7, 2050]]
+
+
 @pytest.mark.parametrize(
-    "name", [name for name, kernel in KERNELS.items() if kernel.floats == torch.float16]
+    "name", [n for n, kernel in KERNELS.items() if kernel.floats == torch.float16 and n != "linear"]
 )
 def test_torchs_fp16_kernels_equal_fp32_rounded_once(name):
     inputs = {"x": EVERY_HALF, "y": np.random.default_rng(0).permutation(EVERY_HALF)}

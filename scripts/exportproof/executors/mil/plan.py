@@ -75,14 +75,14 @@ def read_constants(block: Block) -> dict[Var, Value]:
     """The constants that running ops read. Compressed weights are decoded here, once."""
     used = {var for op in operations(block) if op.op_type not in CONSTANTS for var in _reads(op)}
     used.update(block.outputs)
-    return {var: _constant(var) for var in used if var.op and var.op.op_type in CONSTANTS}
+    return {var: constant_value(var) for var in used if var.op and var.op.op_type in CONSTANTS}
 
 
-def _constant(var: Var) -> Value:
+def constant_value(var: Var) -> Value:
     if var.op.op_type == "const":
         value = from_constant(var.val)
     else:
-        inputs = {name: _constant(source) for name, source in var.op.inputs.items()}
+        inputs = {name: constant_value(source) for name, source in var.op.inputs.items()}
         value = KERNELS[var.op.op_type](inputs)[var.op.outputs.index(var)]
     dtype = declared_dtype(var)
     return value if dtype is None else narrow(value, dtype)

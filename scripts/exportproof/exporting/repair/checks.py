@@ -124,14 +124,15 @@ class Checks:
                     return 0.0
         return margins[0]
 
-    def weights(self, check: Check) -> Arrays:
-        """By output and position: how much an error there counts, given the gates."""
+    def direction(self, check: Check, random: np.random.Generator, outputs: Arrays) -> Arrays:
+        """A random one among the outputs, longer where an error counts for more at the gates."""
         gates, weights = self.judge.gates, {}
         for name, expected in self.judge.expected(check.sample, *check.load()).items():
             values, size = expected.values, signal_rms(expected.values) or 1.0
             knee = (gates.atol or 0) / gates.rtol if gates.rtol else size
             valid = expected.valid_in(values.shape)
-            weights[name] = valid / (np.clip(knee, size / 100, size) + np.abs(values))
+            weight = valid / (np.clip(knee, size / 100, size) + np.abs(values))
+            weights[name] = weight * random.choice([-1, 1], weight.shape)
         return weights
 
     def _outputs(self, port: Port, inputs: Arrays, reference: Arrays) -> dict[str, Array]:

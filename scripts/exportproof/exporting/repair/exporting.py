@@ -1,4 +1,4 @@
-"""Export plain FP16, and then the recipes that the search proposes, until a saved file passes."""
+"""Export plainly, and then with the recipes that the search proposes, until a saved file passes."""
 
 import tempfile
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from exportproof.exporting.repair.checks import CheckResult, Checks
 from exportproof.exporting.repair.recipes import PLAIN, Recipe
 from exportproof.exporting.repair.search import SEED, RecipeSearch
 from exportproof.exporting.specs import Conversion
-from exportproof.formats.coreml.conversion import lower, to_program, trace
+from exportproof.formats.coreml.conversion import to_program, trace
+from exportproof.formats.coreml.export import write
 from exportproof.formats.coreml.inspection import inspect
-from exportproof.formats.coreml.saving import save
 from exportproof.formats.protocol import Exportable
-from exportproof.records.artifacts import Repair
+from exportproof.records.artifacts import ExportOptions, Repair
 from exportproof.tasks.source import Source
 
 ROUNDS = 3  # each ends in a real export
@@ -31,12 +31,14 @@ class _Package:
 
     program: Program
     model: Exportable
+    precision: str
     folder: Path
     _executor: MilExecutor | None = None
 
     def write(self, recipe: Recipe) -> None:
         self.recipe, self._executor = recipe, None
-        self.path = save(lower(self.program, True, recipe.selectors), self.model, self.folder)
+        options = ExportOptions(self.precision, recipe.selectors)
+        self.path = write(self.program, self.model, options, self.folder)
         self.size = sum((self.path / name).stat().st_size for name in files_under(self.path))
 
     def load(self) -> MilExecutor:
@@ -48,13 +50,15 @@ def export_repaired(
     model: Exportable, source: Source, conversion: Conversion, folder: Path
 ) -> tuple[Path, Repair]:
     model.require_distinct_names()
-    package = _Package(to_program(trace(model), model), model, folder)
+    precision = conversion.options.precision
+    plain = "FP16" if precision == "fp16" else precision
+    package = _Package(to_program(trace(model), model, precision), model, precision, folder)
     package.write(PLAIN)
     plain_size = package.size
     try:
         package.load()
     except UnavailableError as reason:
-        notes = (f"No search was possible, so this is plain FP16. {reason}",)
+        notes = (f"No search was possible, so this is plain {plain}. {reason}",)
         return package.path, Repair(False, (), PLAIN.pin, 1.0, 1.0, 0, 0, 0, notes)
     with tempfile.TemporaryDirectory(prefix="exportproof-") as scratch:
         checks = Checks(source, conversion, inspect(package.path).inputs, Path(scratch))
@@ -73,7 +77,7 @@ def export_repaired(
         held_out_passed=len(held_out) - len(failed),
         held_out_total=len(held_out),
         notes=(
-            *([failure] if failure else [] if recipe.kept else ["Plain FP16 passes as it is."]),
+            *([failure] if failure else [] if recipe.kept else [f"Plain {plain} passes as it is."]),
             *(f"Not used by the search, and failed: {_first_problem([o])}" for o in failed),
         ),
     )
@@ -86,24 +90,43 @@ def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
     outcomes = checks.outcomes(package.load().run, checks.deciding)
     if checks.passed(outcomes):
         return 1, None
-    search = RecipeSearch(package.program, checks)
+    search = RecipeSearch([package.program], package.precision, checks)
+
+    def passes(recipe: Recipe) -> bool:
+        nonlocal outcomes
+        package.write(recipe)
+        outcomes = checks.outcomes(package.load().run, checks.deciding)
+        return checks.passed(outcomes)
+
+    if not search.learn(PLAIN, outcomes):
+        return 1 + search.trials, (
+            "No recipe can pass, as the program fails with every op in FP32 too: "
+            f"{_first_problem(outcomes)}"
+        )
+    # Weights in FP32 cost a compressed file most, so it first tries only what overflows.
+    least = None if package.precision == "fp16" else search.without_overflow()
+    if least and least.kept and passes(least):
+        return 1 + search.trials, None
+    problem = _first_problem(outcomes)
     for _ in range(ROUNDS):
-        if not search.learn(package.recipe, outcomes):
-            return 1 + search.trials, (
-                "No recipe can pass, as the program fails with every op in FP32 too: "
-                f"{_first_problem(outcomes)}"
-            )
+        if package.recipe is not PLAIN and not search.learn(package.recipe, outcomes):
+            break
         passing, tried = search.propose()
-        if recipe := passing or tried:
-            package.write(recipe)
-            outcomes = checks.outcomes(package.load().run, checks.deciding)
-            if checks.passed(outcomes):
-                return 1 + search.trials, None
+        if (recipe := passing or (None if least else tried)) and passes(recipe):
+            return 1 + search.trials, None
         if passing is None:
             break
+    failure = f"No recipe passed in {1 + search.trials} trials."
+    if least is None:
+        return 1 + search.trials, (
+            f"{failure} Use more bits, or write looser gates if this will do: "
+            f"{_first_problem(outcomes)}"
+        )
+    if package.recipe is not least:
+        package.write(least)
+    kept = "This one keeps only what overflows" if least.kept else "Nothing was seen to overflow"
     return 1 + search.trials, (
-        f"No recipe passed in {1 + search.trials} trials. Use precision: fp32, or write looser "
-        f"gates if this will do: {_first_problem(outcomes)}"
+        f"{failure} {kept}. Use more bits, or write looser gates if this will do: {problem}"
     )
 
 

@@ -20,7 +20,7 @@ from exportproof.records.artifacts import Selector
 
 class Fp32Share(NamedTuple):
     work: float  # the share of the multiply-adds that may be in FP32
-    size: float  # by how much the file may outgrow plain FP16
+    size: float  # by how much the file may outgrow the plain one
 
 
 # A search leaves one only if nothing in it will do. The last ends short of everything in FP32.
@@ -61,7 +61,7 @@ class Recipes:
     def __init__(self, ops: Sequence[Operation], costs: Costs):
         self.ops = ops
         self._work = costs.multiply_adds / max(costs.multiply_adds.sum(), 1)
-        self._size = costs.weights / max(costs.weights.sum(), 1)
+        self._size = costs.growth
         self._work_price = self._work / ALLOWANCES[0].work
         self._price = (
             self._work_price + self._size / ALLOWANCES[0].size + ALL_OPS / max(len(ops), 1)
@@ -80,12 +80,14 @@ class Recipes:
             max(0.0, round(1 - float(self._work[kept].sum()), 9)),
         )
 
-    def ladders(self, scores: Array) -> Iterator[list[Recipe]]:
+    def ladders(
+        self, scores: Array, allowances: Sequence[Fp32Share] = ALLOWANCES
+    ) -> Iterator[list[Recipe]]:
         """For each allowance, recipes that leave less and less of the estimated error."""
         overflows = np.isinf(scores)
         # Every op gets a little, so that a ladder goes on where the estimate is blind.
         left = np.where(overflows, OVERFLOW, scores / (scores[~overflows].sum() or 1)) + BLIND
-        for allowance in ALLOWANCES:
+        for allowance in allowances:
             steps = list(self._climb(left, self._price, allowance))
             # Size can run out while much work is still to be had, which a lower price then spends.
             thorough = list(self._climb(left, self._price - 0.9 * self._work_price, allowance))

@@ -9,7 +9,7 @@ import numpy as np
 from coremltools.converters.mil.mil import Operation, Program
 
 from exportproof.exporting.repair.checks import MARGINS, Check, CheckResult, Checks
-from exportproof.exporting.repair.recipes import Recipe, Recipes
+from exportproof.exporting.repair.recipes import ALLOWANCES, PLAIN, Recipe, Recipes
 from exportproof.exporting.repair.simulation import Simulator
 
 WORST_SAMPLES = 4  # that each round adds to those that recipes are tried on
@@ -18,8 +18,12 @@ AMPLE, FAIR = MARGINS[0], MARGINS[1]
 
 
 class RecipeSearch:
-    def __init__(self, program: Program, checks: Checks):
-        self.checks, self.simulator = checks, Simulator(program)
+    def __init__(self, programs: Sequence[Program], precision: str, checks: Checks):
+        self.checks, self.simulator = checks, Simulator(programs, precision)
+        # A compressed file is wanted for its size, and no input moves the error of its weights far.
+        is_compressed = precision != "fp16"
+        self._allowances = ALLOWANCES[:-1] if is_compressed else ALLOWANCES
+        self._ample = FAIR if is_compressed else AMPLE
         self.recipes = Recipes(
             self.simulator.ops, self.simulator.costs(checks.feed(checks.deciding[0].load()[0]))
         )
@@ -46,17 +50,25 @@ class RecipeSearch:
             self._variations = self.checks.variations(VARIATIONS, SEED)
             lessons += [(check, False) for check in self._variations]
         for check, is_spoilt in lessons:
-            feed, weights = self.checks.feed(check.load()[0]), self.checks.weights(check)
-            self._scores += self.simulator.sensitivities(feed, weights, is_spoilt, self._random)
+            feed = self.checks.feed(check.load()[0])
+            direction = partial(self.checks.direction, check, self._random)
+            self._scores += self.simulator.sensitivities(feed, direction, is_spoilt)
         return True
+
+    def without_overflow(self) -> Recipe:
+        """The cheapest recipe that keeps every op that was seen to overflow."""
+        scores = zip(self.simulator.ops, self._scores, strict=True)
+        overflowing = {op for op, score in scores if math.isinf(score)}
+        ladders = self.recipes.ladders(self._scores, self._allowances) if overflowing else ()
+        return next((r for ladder in ladders for r in ladder if overflowing <= r.kept), PLAIN)
 
     def propose(self) -> tuple[Recipe | None, Recipe | None]:
         """A recipe that passes in the simulator, if any does; and the most thorough one tried."""
         marginal, tried = None, None
-        *small, last = self.recipes.ladders(self._scores)
-        for ladder in (*small, last):
+        ladders = self.recipes.ladders(self._scores, self._allowances)
+        for allowance, ladder in zip(self._allowances, ladders, strict=True):
             rungs = [recipe for recipe in ladder if recipe.kept not in self._refuted]
-            if ladder is last and marginal:
+            if allowance is ALLOWANCES[-1] and marginal:
                 break  # a narrow pass is worth more than giving up most of FP16
             if not rungs:
                 continue
@@ -71,10 +83,10 @@ class RecipeSearch:
         return marginal, tried
 
     def _is_ample(self, recipe: Recipe) -> bool:
-        if self._on_deciding(recipe) < AMPLE:
+        if self._on_deciding(recipe) < self._ample:
             return False
         port = partial(self.simulator.run, kept=recipe.kept)
-        return self.checks.margin(port, self._variations, least=AMPLE) == AMPLE
+        return self.checks.margin(port, self._variations, least=self._ample) >= self._ample
 
     def _on_deciding(self, recipe: Recipe) -> float:
         if recipe.kept not in self._margins:

@@ -1,20 +1,25 @@
-"""The FP32 program as if any of its ops were lowered to FP16, without converting it again."""
+"""FP32 programs as if any of their ops were lowered, without converting them again."""
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from coremltools.converters.mil.mil import Operation, Program, Var
+from coremltools.converters.mil.mil import Operation, Program, Var, types
 from coremltools.converters.mil.mil.passes.defs.quantization import FP16ComputePrecision
 from torch import Tensor
 
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
-from exportproof.executors.mil import MilExecutor, Value, evaluate
+from exportproof.executors.mil import MilExecutor, Observer, Value, evaluate
+from exportproof.executors.mil.executor import Computer
+from exportproof.executors.mil.plan import constant_value
+from exportproof.formats.coreml.compression import SCHEMES, compress
+from exportproof.formats.coreml.conversion import copy_of
 from exportproof.formats.coreml.scopes import computing_ops
+from exportproof.formats.coreml.states import bypass_cache
 
 # In a constant of fewer values than this, coremltools lets no number round to zero.
 SMALL_CONSTANT = 400
@@ -27,14 +32,28 @@ class Costs:
     """What each op costs, in the order of `Simulator.ops`."""
 
     multiply_adds: Array
-    weights: Array  # how many of its constants' values are FP16 when it is
+    growth: Array  # of the files when it is kept in FP32, as a share of their plain size
 
 
 class Simulator:
-    def __init__(self, program: Program):
-        self.executor = MilExecutor(program)
-        lowering, main = FP16ComputePrecision(), program.functions["main"]
+    """One call of each program in turn, from an empty cache. Outputs feed inputs of their name."""
+
+    def __init__(self, programs: Sequence[Program], precision: str = "fp16"):
         self._rounded_arguments: dict[Operation, set[str]] = {}
+        self._constants: dict[Var, Tensor] = {}  # as lowered ops see them
+        self._bits: dict[Var, int] = {}  # of a compressed weight's values
+        self._executors = [self._taken_in(program, precision) for program in programs]
+        self.ops = list(self._rounded_arguments)
+
+    def _taken_in(self, program: Program, precision: str) -> MilExecutor:
+        if any(types.is_state(var.sym_type) for var in program.functions["main"].inputs.values()):
+            program = copy_of(program)
+            bypass_cache(program.functions["main"])
+        if precision in SCHEMES:
+            for var, stored in _compressed(program, precision).items():
+                self._constants[var] = constant_value(stored).half().float()
+                self._bits[var] = int(precision[-1])
+        lowering, main = FP16ComputePrecision(), program.functions["main"]
         with main:  # which tells coremltools the opset
             for op in computing_ops(program):
                 if op.op_type != "identity" and lowering.is_valid_op(op):
@@ -45,15 +64,24 @@ class Simulator:
                         and any(var.is_tensor_or_scalar_of("fp32") for var in _each(given))
                     }
                     self._rounded_arguments |= {op: names} if names else {}
-        self.ops = list(self._rounded_arguments)
-        self._constants: dict[Var, Tensor] = {}
+        return MilExecutor(program)
+
+    def _run(
+        self, inputs: Arrays, observe: Observer | None = None, compute: Computer | None = None
+    ) -> dict[str, Array]:
+        outputs: dict[str, Array] = {}
+        for executor in self._executors:
+            known = {**inputs, **outputs}
+            fed = {i.name: known[i.name].astype(i.dtype) for i in executor.interface.signature}
+            outputs = executor.run(fed, observe, compute)
+        return outputs
 
     def run(self, inputs: Arrays, kept: Collection[Operation]) -> dict[str, Array]:
         def compute(op: Operation, given: Mapping[str, Value]) -> list[Value]:
             lowered = op in self._rounded_arguments and op not in kept
             return self._in_fp16(op, given) if lowered else evaluate(op, given)
 
-        return self.executor.run(inputs, compute=compute)
+        return self._run(inputs, compute=compute)
 
     def costs(self, inputs: Arrays) -> Costs:
         counted = dict.fromkeys(self.ops, 0)
@@ -62,26 +90,29 @@ class Simulator:
             if op in counted:
                 counted[op] += _multiply_adds(op, given, results[0])
 
-        self.executor.run(inputs, count)
-        weights = [
-            sum(
-                math.prod(var.shape)
-                for name in self._rounded_arguments[op]
-                for var in _each(op.inputs[name])
-                if _is_constant(var)
-            )
-            for op in self.ops
+        self._run(inputs, count)
+        read = [
+            [var for name in names for var in _each(op.inputs[name]) if _is_constant(var)]
+            for op, names in self._rounded_arguments.items()
         ]
-        return Costs(np.array([*counted.values()], float), np.array(weights, float))
+        plain = {v: math.prod(v.shape) * self._bits.get(v, 16) for each in read for v in each}
+        # A tied weight stays in the file for its other reader.
+        growth = [
+            sum(32 * math.prod(v.shape) - plain[v] * (len(v.child_ops) == 1) for v in each)
+            for each in read
+        ]
+        return Costs(
+            np.array([*counted.values()], float), np.array(growth) / max(sum(plain.values()), 1)
+        )
 
     def sensitivities(
-        self, inputs: Arrays, weights: Arrays, is_spoilt: bool, random: np.random.Generator
+        self, inputs: Arrays, direction: Callable[[Arrays], Arrays], is_spoilt: bool
     ) -> Array:
-        """For each op, the squared error that lowering it alone gives the weighted outputs.
+        """For each op, the squared error that lowering it alone gives the outputs.
 
-        That is to first order: its rounding error, times the gradient of a random projection of
-        the outputs. So one pass measures all the ops. An op that overflows scores infinity: always
-        where the FP16 outputs are spoilt, since a NaN also spreads along gradients of zero.
+        That is to first order: its rounding error, times the gradient of the outputs along a
+        random `direction(outputs)`. So one pass measures all the ops. An op that overflows scores
+        infinity: always where the FP16 outputs are spoilt, as a NaN spreads along zero gradients.
         """
         scores = dict.fromkeys(self.ops, 0.0)
         outputs: dict[str, Tensor] = {}
@@ -105,6 +136,11 @@ class Simulator:
             return score
 
         def compute(op: Operation, given: Mapping[str, Value]) -> list[Value]:
+            # An earlier program's output has come as an array, without its gradient.
+            given = {
+                name: outputs.get(var.name, given[name]) if _is_input(var) else given[name]
+                for name, var in op.inputs.items()
+            }
             with torch.enable_grad():
                 results = _differentiably(op, given)
                 if op in scores:
@@ -118,22 +154,18 @@ class Simulator:
                             error = (rounded - exact.detach()).masked_fill_(same, 0)
                             results[index].register_hook(scorer(op, error))
             outputs.update(
-                (v.name, r) for v, r in zip(op.outputs, results, strict=True) if v.name in weights
+                (v.name, r) for v, r in zip(op.outputs, results, strict=True) if _is_output(v)
             )
             return results
 
         with torch.no_grad():
-            self.executor.run(inputs, compute=compute)
-        traced = {name: value for name, value in outputs.items() if value.requires_grad}
-        for _ in range(PROJECTIONS if traced else 0):
-            directions = [
-                torch.tensor(weights[name] * random.choice([-1, 1], weights[name].shape))
-                .reshape(value.shape)
-                .float()
-                for name, value in traced.items()
-            ]
+            exact = self._run(inputs, compute=compute)
+        for _ in range(PROJECTIONS):
+            along = direction(exact)
+            traced = {n: outputs[n] for n in exact if n in along and outputs[n].requires_grad}
+            gradients = [torch.tensor(along[n]).reshape(v.shape).float() for n, v in traced.items()]
             with contextlib.suppress(RuntimeError):  # ops before one with no derivative score 0
-                torch.autograd.backward(list(traced.values()), directions, retain_graph=True)
+                torch.autograd.backward(list(traced.values()), gradients, retain_graph=True)
         return np.array(list(scores.values()))
 
     def _in_fp16(self, op: Operation, given: Mapping[str, Value]) -> list[Value]:
@@ -156,6 +188,19 @@ class Simulator:
                 rounded = torch.where(lost, value.sign() * FP16_SMALLEST, rounded)
             self._constants[var] = rounded
         return self._constants[var]
+
+
+def _compressed(program: Program, precision: str) -> dict[Var, Var]:
+    """Each weight that the precision compresses, with what takes its place."""
+    copy = copy_of(program)
+    pairs = list(zip(computing_ops(program), computing_ops(copy), strict=True))
+    compress(copy, precision, types.fp32)
+    return {
+        op.inputs[name]: var
+        for op, twin in pairs
+        for name, var in twin.inputs.items()
+        if isinstance(var, Var) and var.op and var.op.op_type.startswith("constexpr_")
+    }
 
 
 def _differentiably(op: Operation, given: Mapping[str, Value]) -> list[Value]:
@@ -193,6 +238,14 @@ def _each(given: Var | list[Var] | tuple[Var, ...]) -> list[Var]:
 
 def _is_constant(var: Var) -> bool:
     return var.op is not None and var.op.op_type == "const"
+
+
+def _is_input(var: Var | Sequence[Var]) -> bool:
+    return isinstance(var, Var) and var.op is None
+
+
+def _is_output(var: Var) -> bool:
+    return any(block.outer_op is None for block in var.consuming_blocks)
 
 
 def _is_real(value: Value) -> bool:

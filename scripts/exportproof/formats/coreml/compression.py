@@ -66,10 +66,10 @@ SCHEMES: dict[str, tuple[str, Callable[[Operation], Any]]] = {
 }
 
 
-def compress(program: Program, precision: str) -> None:
-    """Compress the weights in place. Those of ops kept in FP32 are left alone."""
+def compress(program: Program, precision: str, dtype: Any = types.fp16) -> None:
+    """Compress the weights of that type in place. So those of ops kept in FP32 are left alone."""
     name, configure = SCHEMES[precision]
-    configs = {op.name: configure(op) for op in all_ops(program) if _is_weight(op)}
+    configs = {op.name: configure(op) for op in all_ops(program) if _is_weight(op, dtype)}
     pipeline = PassPipeline([name])
     pipeline.set_options(name, {"config": OptimizationConfig(op_name_configs=configs)})
     with quiet():
@@ -81,13 +81,13 @@ def compress(program: Program, precision: str) -> None:
         )
 
 
-def _is_weight(op: Operation) -> bool:
+def _is_weight(op: Operation, dtype: Any) -> bool:
     """Whether to compress it. coremltools goes by size, which takes in long biases and masks."""
     if op.op_type != "const":
         return False
     value = op.outputs[0]
     return (
-        value.dtype == types.fp16
+        value.dtype == dtype
         and value.rank >= 2
         and bool(value.child_ops)
         and all(user.op_type in _WEIGHTED_OPS for user in value.child_ops)

@@ -100,7 +100,7 @@ def lower(program: Program, fp16: bool, keep_fp32: Sequence[Selector] = ()) -> P
         pipeline.set_options(_FP16_CAST, {"op_selector": is_lowered})
     else:
         pipeline.remove_passes({_FP16_CAST, "common::add_int16_cast"})
-    lowered = _copy(program)
+    lowered = copy_of(program)
     _reset_conversion_state()  # so that new names do not depend on earlier trials
     with quiet():
         PassPipelineManager.apply_pipeline(lowered, pipeline)
@@ -162,7 +162,7 @@ def _name_outputs(main: Function, names: Sequence[str]) -> None:
     main.set_outputs(outputs)
 
 
-def _copy(program: Program) -> Program:
+def copy_of(program: Program) -> Program:
     """A copy that shares the weights: passes work in place, but make new arrays."""
     ops = list(all_ops(program))
     shared = {id(op.outputs[0].val): op.outputs[0].val for op in ops if op.op_type == "const"}

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from coremltools.converters.mil.mil import Program
+
 from exportproof.errors import ExportproofError
 from exportproof.formats.coreml.compression import SCHEMES, compress
 from exportproof.formats.coreml.conversion import lower, to_program, trace
@@ -19,8 +21,12 @@ def export(model: Exportable, options: ExportOptions, folder: Path) -> Path:
             f"Core ML has no precision {precision}. Use one of {', '.join(PRECISIONS)}."
         )
     model.require_distinct_names()
-    program = to_program(trace(model), model, precision)
-    program = lower(program, precision != "fp32", options.keep_fp32)
-    if precision in SCHEMES:
-        compress(program, precision)
-    return save(program, model, folder)
+    return write(to_program(trace(model), model, precision), model, options, folder)
+
+
+def write(program: Program, model: Exportable, options: ExportOptions, folder: Path) -> Path:
+    """Save a copy of the FP32 program at its final precision."""
+    lowered = lower(program, options.precision != "fp32", options.keep_fp32)
+    if options.precision in SCHEMES:
+        compress(lowered, options.precision)
+    return save(lowered, model, folder)

@@ -39,6 +39,21 @@ def moves_state(op: Operation) -> bool:
     return source is not None and (source.op_type in _STATE_OPS or moves_state(source))
 
 
+def bypass_cache(main: Function) -> None:
+    """Have each layer read just what it writes, as it does in a first call, and write nothing."""
+    with main:
+        for op in [op for op in main.operations if op.op_type == "slice_by_index"]:
+            if moves_state(op) and not any(map(moves_state, op.outputs[0].child_ops)):
+                write = op
+                while write.op_type == "slice_by_index":
+                    write = _uncast(write.x).op
+                new = _uncast(write.value).op.update
+                main.replace_uses_of_var_after_op(op, op.outputs[0], new, no_check_var_types=True)
+        for op in reversed(list(main.operations)):
+            if not any(var.child_ops or var.consuming_blocks for var in op.outputs):
+                main.remove_ops([op])
+
+
 def _uncast(var: Var) -> Var:
     while var.op is not None and var.op.op_type == "cast":
         var = var.op.x
