@@ -57,19 +57,31 @@ def fp32_matrices(path):
     return sorted(shape for shape in shapes if len(shape) == 2 and shape[0] > 3)  # no scales
 
 
-def test_int4_keeps_modules_and_stores_a_tied_embedding_once(tmp_path):
+def test_int4_keeps_modules_and_a_tied_embedding_reads_its_heads_blocks(tmp_path):
     path = lowered(tmp_path, "int4")
     onnx.checker.check_model(path, full_check=True)
-    assert modules_of(path, "MatMulNBits") == ["mlp.0", "mlp.1", "mlp.2", "head"]
-    assert modules_of(path, "GatherBlockQuantized") == ["embed"]
+    assert modules_of(path, "MatMulNBits") == ["mlp.0", "mlp.1", "mlp.2", "head", "head"]
+    assert modules_of(path, "GatherBlockQuantized") == ["embed", "embed"]
     stored = onnx.load(path).graph.initializer
-    assert [t.dims for t in stored if len(t.raw_data) > 300 * 70 / 2] == [[300, 3, 16]]
+    assert [t.dims for t in stored if len(t.raw_data) > 300 * 70 / 2] == [[300, 3, 16]] * 2
 
 
 def test_int4_is_exact_on_weights_that_fit_it_though_blocks_do_not_divide_them(tmp_path):
     path = lowered(tmp_path, "int4")
     expected = reference(tied()[0].module, IDS)["output"]
     np.testing.assert_allclose(run(path, IDS)["output"], expected, atol=1e-4)
+
+
+def test_a_tied_table_is_about_as_exact_as_eight_bits(tmp_path):
+    torch.manual_seed(0)
+    module = Tied()
+    module.mlp = nn.Identity()
+    nn.init.normal_(module.embed.weight)
+    model = exportable(module, IDS)
+    path = write(captured(model), model, ExportOptions("int4"), tmp_path)
+    expected = reference(module, IDS)["output"]
+    # Four bits are off by about 8%, and each four more by a sixteenth of that.
+    assert np.std(run(path, IDS)["output"] - expected) < 0.02 * np.std(expected)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8", "int4"])

@@ -2,9 +2,13 @@
 
 An embedding that is tied to a linear layer reads that layer's blocks, so the table is stored
 once. Any other becomes int8 rows: it may hold positions, which four bits would blur.
+
+At four bits a tied table can cost more accuracy than all the other layers together, so it gets
+a second four for what the first left over. onnxruntime's own 8-bit product either rounds the
+activations, or is 40 times slower on a token.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -28,30 +32,38 @@ def to_int4(model: ir.Model, kept: Collection[ir.Node]) -> None:
     layers = without_kept(layers_of(model.graph), kept)
     if all(layer.is_lookup for layer in layers):
         raise nothing_to_quantise("linear layer", "int4", kept)
+    quantise(model, layers)
+
+
+def quantise(model: ir.Model, layers: Sequence[Layer]) -> None:
     model.opset_imports[DOMAIN] = 1
     rewriter = Rewriter(model.graph)
+    heads = {it: head for it in layers for head in layers if _is_head(head, it)}
+    doubled = {head.name for head in heads.values()}
     for layer in layers:
-        if not layer.is_lookup:
-            result = _product(rewriter, layer)
-        elif head := next((other for other in layers if _is_head(other, layer)), None):
-            result = _tied_lookup(rewriter, layer, head)
-        else:
-            result = lookup(rewriter, layer)
+        if layer.is_lookup and layer not in heads:
+            rewriter.replace(layer, lookup(rewriter, layer))
+            continue
+        owner = heads.get(layer, layer)
+        stored = rewriter.store(owner, _encode_twice if owner.name in doubled else _encode)
+        read = _rows if layer.is_lookup else _product
+        result = read(rewriter, layer, *stored[:3])
+        if stored[3:]:
+            (result,) = rewriter.emit(layer, "Add", result, read(rewriter, layer, *stored[3:]))
         rewriter.replace(layer, result)
 
 
 def _is_head(layer: Layer, table: Layer) -> bool:
-    is_tied = layer.weight is table.weight and not layer.is_lookup
+    is_tied = table.is_lookup and layer.weight is table.weight and not layer.is_lookup
     return is_tied and np.array_equal(layer.matrix.T, table.matrix)
 
 
-def _tied_lookup(rewriter: Rewriter, layer: Layer, head: Layer) -> ir.Value:
+def _rows(rewriter: Rewriter, layer: Layer, *stored: ir.Value) -> ir.Value:
     def integers(*values: int) -> ir.Value:
         return rewriter.emit(layer, "Constant", value=ir.tensor(np.array(values, np.int64)))[0]
 
-    blocks, scales, zeros = rewriter.store(head, _encode)
-    (table,) = rewriter.emit(layer, "Reshape", blocks, integers(0, -1))
-    operands = (table, layer.input, scales, zeros)
+    (table,) = rewriter.emit(layer, "Reshape", stored[0], integers(0, -1))
+    operands = (table, layer.input, *stored[1:])
     (rows,) = rewriter.emit(
         layer, "GatherBlockQuantized", *operands, domain=DOMAIN, bits=4, block_size=BLOCK
     )
@@ -60,24 +72,37 @@ def _tied_lookup(rewriter: Rewriter, layer: Layer, head: Layer) -> ir.Value:
     return rows
 
 
-def _product(rewriter: Rewriter, layer: Layer) -> ir.Value:
+def _product(rewriter: Rewriter, layer: Layer, *stored: ir.Value) -> ir.Value:
     inputs, outputs = layer.matrix.shape
-    operands = (layer.input, *rewriter.store(layer, _encode))
     layout = {"K": inputs, "N": outputs, "bits": 4, "block_size": BLOCK}
+    operands = (layer.input, *stored)
     return rewriter.emit(layer, "MatMulNBits", *operands, results=1, domain=DOMAIN, **layout)[0]
 
 
 def _encode(matrix: Array) -> dict[str, Array]:
-    """Each output's weights in blocks, the last of them filled up with zeros."""
+    return _rounded(_blocks(matrix))
+
+
+def _encode_twice(matrix: Array) -> dict[str, Array]:
+    blocks = _blocks(matrix)
+    first = _rounded(blocks)
+    return first | {f"rest_{name}": part for name, part in _rounded(blocks).items()}
+
+
+def _blocks(matrix: Array) -> Array:
+    """A copy, with each output's weights in blocks, the last of them filled up with zeros."""
     rows = np.pad(np.ascontiguousarray(matrix.T), [(0, 0), (0, -len(matrix) % BLOCK)])
-    blocks = rows.reshape(len(rows), -1, BLOCK)
+    return rows.reshape(len(rows), -1, BLOCK)
+
+
+def _rounded(blocks: Array) -> dict[str, Array]:
+    """The nearest levels, their scales and their zero points. `blocks` is left with the error."""
     low, high = np.minimum(blocks.min(-1), 0), np.maximum(blocks.max(-1), 0)
     scales = high / TOP - low / TOP
     scales[scales == 0] = 1
     zeros = np.rint(-low / scales).clip(0, TOP)
-    blocks /= scales[..., None]
-    blocks += zeros[..., None]
-    levels = np.rint(blocks, out=blocks).clip(0, TOP, out=blocks)
+    levels = np.rint(blocks / scales[..., None] + zeros[..., None]).clip(0, TOP)
+    blocks -= (levels - zeros[..., None]) * scales[..., None]
     return {"int4": _packed(levels), "scale": scales, "zero": _packed(zeros)}
 
 

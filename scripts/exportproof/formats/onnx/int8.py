@@ -5,7 +5,7 @@ That tool itself drops each node's source module, and would tie exports to the r
 Convolutions stay in FP32.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -30,6 +30,10 @@ FP32 = int(ir.DataType.FLOAT)
 def to_int8(model: ir.Model, kept: Collection[ir.Node]) -> None:
     if not (layers := without_kept(layers_of(model.graph), kept)):
         raise nothing_to_quantise("linear layer or embedding", "dynamic int8", kept)
+    quantise(model, layers)
+
+
+def quantise(model: ir.Model, layers: Sequence[Layer]) -> None:
     rewriter = Rewriter(model.graph)
     activations: dict[ir.Value | None, tuple[ir.Value, ...]] = {}
     for layer in layers:
