@@ -88,6 +88,10 @@ class FormatEntry(Entry):
     # or in the runtime's own model, so that it is made from the checkpoint's files, with no trace.
     cache: Literal["inputs", "state", "own"] | None = None
     repair: str = ""  # the module that searches for `keep_fp32: auto`
+    unsearched: tuple[str, ...] = ()  # the precisions that take only a list
+
+    def searches(self, precision: str) -> bool:
+        return bool(self.repair) and precision in {*self.keeps_fp32} - {*self.unsearched}
 
     def part(self, name: str) -> ModuleType:
         return module(f"{self.module}.{name}")

@@ -68,6 +68,8 @@ FORMATS = {
         runtime="onnxruntime",
         cache="inputs",
         keeps_fp32=("fp16", "int8", "int4"),
+        repair="exporting.onnx_search.exporting",
+        unsearched=("fp16",),  # onnxruntime's CPU computes it in FP32, so a trial would show little
     ),
     "coreml": FormatEntry(
         "formats.coreml",

@@ -139,6 +139,12 @@ def _selectors(key: str, entry: ArtifactConfig, export: ExportSpec) -> tuple[Sel
         )
         raise ConfigError(f"{key}.keep_fp32", f"needs {', or '.join(ways)}.")
     if entry.keep_fp32 == "auto":
+        if not FORMATS[export.format].searches(export.precision):
+            raise ConfigError(
+                f"{key}.keep_fp32",
+                f"cannot be auto for {export.precision} {export.format}. List what to keep, as in "
+                '[{module: "*norm"}].',
+            )
         return ()
     for index, selector in enumerate(entry.keep_fp32):
         if not (selector.module or selector.op or selector.except_op):

@@ -149,6 +149,6 @@ class FailingRow:
             return " Try a precision with more bits."
         if self.judge.gates.precision == "fp32" or artifact.repair:
             return ""
-        if FORMATS[artifact.format].repair and not artifact.foreign:
+        if FORMATS[artifact.format].searches(artifact.precision) and not artifact.foreign:
             return " Try keep_fp32: auto."
         return " Keep that part in FP32." if found.node else ""

@@ -7,8 +7,12 @@ from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+import yaml
+
 from exportproof.errors import ExportproofError
 from exportproof.records.artifacts import Selector
+
+OWN_CODE = "."  # the glob that takes the model's own ops, and none of its modules'
 
 
 class Site(NamedTuple):
@@ -25,6 +29,15 @@ def matches(selector: Selector, site: Site) -> bool:
     if site.op_type in selector.except_op or (selector.op and site.op_type not in selector.op):
         return False
     return selector.module is None or _is_within(site.module, selector.module)
+
+
+def pin_of(selectors: Sequence[Selector]) -> str:
+    """As one line of YAML, for the config."""
+    entries = [
+        {key: value if key == "module" else list(value) for key, value in vars(s).items() if value}
+        for s in selectors
+    ]
+    return yaml.safe_dump(entries, default_flow_style=True, sort_keys=False, width=2**30).strip()
 
 
 def _is_within(path: str, glob: str) -> bool:

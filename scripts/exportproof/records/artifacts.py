@@ -66,7 +66,7 @@ class Inspection:
 
 @dataclass(frozen=True)
 class Repair:
-    """The outcome of `keep_fp32: auto`, as measured in the emulator."""
+    """The outcome of `keep_fp32: auto`, as measured in the emulator or, for ONNX, onnxruntime."""
 
     found: bool  # False: no recipe within the budget passed, and `recipe` is the best one tried
     recipe: tuple[Selector, ...]
@@ -77,6 +77,7 @@ class Repair:
     held_out_passed: int  # of the inputs that the search did not use
     held_out_total: int
     notes: tuple[str, ...] = ()
+    quantised_share: float | None = None  # for ONNX: of the weights that could be quantised
 
 
 @dataclass(frozen=True)

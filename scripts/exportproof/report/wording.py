@@ -145,6 +145,13 @@ def rivals(best: Recommendation) -> str:
 
 def repair(found: Repair) -> str:
     outcome = "a recipe that" if found.found else "no recipe that passes. The best one"
+    if found.quantised_share is not None:
+        outcome = outcome.replace("The best one", "The plain file")
+        return (
+            f"keep_fp32: auto found {outcome} leaves {found.quantised_share:.0%} of the weights "
+            f"quantised, at {found.size_ratio:.2f} times the size. On onnxruntime it passes "
+            f"{found.held_out_passed} of {found.held_out_total} held-out inputs."
+        )
     return (
         f"keep_fp32: auto found {outcome} leaves "
         f"{found.fp16_share:.0%} of the multiply-adds in FP16, at {found.size_ratio:.2f} times "

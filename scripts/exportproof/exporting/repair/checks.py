@@ -146,6 +146,12 @@ class Checks:
         return Check(sample, lambda: (load_arrays(inputs), load_arrays(reference)))
 
 
+def first_problem(outcomes: Sequence[CheckResult]) -> str:
+    results = (outcome.result for outcome in outcomes)
+    problems = (f"on {result.name}, {result.problems[0]}." for result in results if result.problems)
+    return next(problems, "the task's own check over all cases fails.")
+
+
 def _giving(arrays: tuple[Arrays, Arrays]) -> Callable[[], tuple[Arrays, Arrays]]:
     return lambda: arrays
 

@@ -1,7 +1,6 @@
 """Export plainly, and then with the recipes that the search proposes, until a saved file passes."""
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from coremltools.converters.mil.mil import Program
 from exportproof.cache.digests import files_under
 from exportproof.errors import UnavailableError
 from exportproof.executors.mil import MilExecutor
-from exportproof.exporting.repair.checks import CheckResult, Checks
+from exportproof.exporting.repair.checks import Checks, first_problem
 from exportproof.exporting.repair.recipes import PLAIN, Recipe
 from exportproof.exporting.repair.search import SEED, RecipeSearch
 from exportproof.exporting.specs import Conversion
@@ -78,7 +77,7 @@ def export_repaired(
         held_out_total=len(held_out),
         notes=(
             *([failure] if failure else [] if recipe.kept else [f"Plain {plain} passes as it is."]),
-            *(f"Not used by the search, and failed: {_first_problem([o])}" for o in failed),
+            *(f"Not used by the search, and failed: {first_problem([o])}" for o in failed),
         ),
     )
 
@@ -101,13 +100,13 @@ def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
     if not search.learn(PLAIN, outcomes):
         return 1 + search.trials, (
             "No recipe can pass, as the program fails with every op in FP32 too: "
-            f"{_first_problem(outcomes)}"
+            f"{first_problem(outcomes)}"
         )
     # Weights in FP32 cost a compressed file most, so it first tries only what overflows.
     least = None if package.precision == "fp16" else search.without_overflow()
     if least and least.kept and passes(least):
         return 1 + search.trials, None
-    problem = _first_problem(outcomes)
+    problem = first_problem(outcomes)
     for _ in range(ROUNDS):
         if package.recipe is not PLAIN and not search.learn(package.recipe, outcomes):
             break
@@ -120,7 +119,7 @@ def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
     if least is None:
         return 1 + search.trials, (
             f"{failure} Use more bits, or write looser gates if this will do: "
-            f"{_first_problem(outcomes)}"
+            f"{first_problem(outcomes)}"
         )
     if package.recipe is not least:
         package.write(least)
@@ -128,9 +127,3 @@ def _repair(package: _Package, checks: Checks) -> tuple[int, str | None]:
     return 1 + search.trials, (
         f"{failure} {kept}. Use more bits, or write looser gates if this will do: {problem}"
     )
-
-
-def _first_problem(outcomes: Sequence[CheckResult]) -> str:
-    results = (outcome.result for outcome in outcomes)
-    problems = (f"on {result.name}, {result.problems[0]}." for result in results if result.problems)
-    return next(problems, "the task's own check over all cases fails.")

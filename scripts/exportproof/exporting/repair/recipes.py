@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import yaml
 from coremltools.converters.mil.mil import Operation
 
 from exportproof.arrays import Array
 from exportproof.diagnose.scopes import lineage
 from exportproof.exporting.repair.simulation import Costs
 from exportproof.formats.coreml.scopes import module_of, selects
+from exportproof.formats.selectors import OWN_CODE, pin_of
 from exportproof.records.artifacts import Selector
 
 
@@ -30,7 +30,6 @@ ALLOWANCES = (Fp32Share(0.5, 0.1), Fp32Share(0.5, 0.25), Fp32Share(1 - 1e-9, 1.0
 ALL_OPS, ONE_SELECTOR = 0.3, 0.03
 RUNG = 0.8  # each recipe of a ladder leaves at most this much of the error of the one before
 OVERFLOW, BLIND = 1e4, 1e-12  # scores, where all the finite ones add up to 1
-OWN_CODE = "."  # the glob that takes the model's own ops, and none of its modules'
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +40,7 @@ class Recipe:
 
     @property
     def pin(self) -> str:
-        entries = [
-            {
-                key: value if key == "module" else list(value)
-                for key, value in vars(s).items()
-                if value
-            }
-            for s in self.selectors
-        ]
-        return yaml.safe_dump(
-            entries, default_flow_style=True, sort_keys=False, width=2**30
-        ).strip()
+        return pin_of(self.selectors)
 
 
 PLAIN = Recipe((), frozenset(), 1.0)
