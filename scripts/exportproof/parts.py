@@ -15,6 +15,7 @@ ANY_TASK = "tensors"  # the task of a model that no other task claims
 CHECKPOINT = "checkpoint"  # the format, and the name, of the source itself as an artifact
 HANDWRITTEN = "python"  # the format of a port that is a function of the user's
 MAIN = "main"  # the graph of an artifact that has only one
+ENCODER, DECODER, WITH_PAST = "encoder", "decoder", "decoder_with_past"  # of one that generates
 
 
 def module(name: str) -> ModuleType:
@@ -50,6 +51,7 @@ class Option:
     kind: Literal["count", "index", "integer", "share", "file"] | tuple[str, ...]  # or its choices
     default: object = None
     sweep: str | None = None  # a list gives a backend for each value, named with this before it
+    is_exported: bool = True  # False: no file depends on it, so a change exports nothing again
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class TaskEntry(Entry):
     name: str  # of its class
     options: Mapping[str, Option] = field(default_factory=dict)
     limits: Mapping[str, float] = field(default_factory=dict)  # gates, unless the user sets them
+    generates: bool = False  # its class is a `Generator`
     # For the config that `init` writes: a name for the cases and their form; a length and its unit.
     cases: tuple[str, str] = ("inputs/", "one .npz a case, keyed by forward()'s argument names")
     length: tuple[int, str] | None = None

@@ -5,6 +5,7 @@ No key covers this file: a step's key covers the entries that it uses, and no ot
 
 from exportproof.parts import FormatEntry, Option, RuntimeEntry, TaskEntry
 
+NEW_TOKENS = Option("count", is_exported=False)
 TASKS = {
     "ctc": TaskEntry(
         "tasks.ctc",
@@ -50,6 +51,22 @@ TASKS = {
         cases=("images/", "a folder, or a table with `image` and `label`"),
     ),
     "denoiser": TaskEntry("tasks.denoiser", name="Denoiser", length=(64, "latent pixels a side")),
+    "text-generation": TaskEntry(
+        "tasks.generation.text",
+        ("tokenizers",),
+        name="TextGeneration",
+        options={"max_new_tokens": NEW_TOKENS},
+        generates=True,
+        cases=("prompts.jsonl", "an object a line, with `text` or chat `messages`"),
+    ),
+    "speech-to-text": TaskEntry(
+        "tasks.generation.speech",
+        ("jiwer", "soundfile", "soxr", "tokenizers"),
+        name="SpeechToText",
+        options={"max_new_tokens": NEW_TOKENS},
+        generates=True,
+        cases=("clips.csv", "the columns `audio` and `label`, or a folder of audio"),
+    ),
 }
 
 FORMATS = {

@@ -26,9 +26,9 @@ def graphs_in(folder: Path, artifact: Artifact) -> dict[str, PortGraph]:
     graphs = {}
     for name, graph in (artifact.graphs or {MAIN: artifact}).items():
         assert graph.file and graph.inspection
-        path = folder / name / graph.file if artifact.graphs else folder / graph.file
+        port = Port(graph.format, graph.precision, str(folder / graph.file))
         feeds = {i.name: Feed(i.name, i.dtype, not i.takes(())) for i in graph.inspection.inputs}
-        graphs[name] = PortGraph(Port(graph.format, graph.precision, str(path)), feeds)
+        graphs[name] = PortGraph(port, feeds or None)
     return graphs
 
 
@@ -40,17 +40,23 @@ class LoadedPort:
     def run(self, inputs: Arrays) -> Arrays:
         """One sample's episode."""
         self.reset()
-        return self.driver(self.call, inputs)
+        return self.driver(self.call, inputs, self.reset)
 
     def reset(self) -> None:
         for session in self.sessions.values() if self.driver.step else ():
             session.reset()
 
     def call(self, graph: str, inputs: Arrays) -> Arrays:
-        feeds = self.graphs[graph].feeds
-        return self.sessions[graph].run(
-            fed(inputs, {n: Feed(n) for n in inputs} if feeds is None else feeds)
-        )
+        if (feeds := self.graphs[graph].feeds) is None:
+            return self.sessions[graph].run(fed(inputs, {name: Feed(name) for name in inputs}))
+        # A cache comes back on every step, and a copy of it would slow that down.
+        ready = {
+            name: array
+            for name, feed in feeds.items()
+            if (array := inputs[feed.stored]).ndim and array.dtype == feed.dtype
+        }
+        others = fed(inputs, {name: feed for name, feed in feeds.items() if name not in ready})
+        return self.sessions[graph].run(ready | others)
 
     def placement(self) -> Placement:
         """Of all the graphs together, with the weakest evidence that any of them has."""

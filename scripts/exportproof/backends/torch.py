@@ -17,7 +17,7 @@ from exportproof.sources.calling import to_arrays, to_tensors
 class EagerModel(Protocol):
     module: torch.nn.Module
 
-    def outputs(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]: ...
+    def caller(self) -> Callable[[Mapping[str, torch.Tensor]], dict[str, torch.Tensor]]: ...
 
 
 class TorchSession(Session):
@@ -26,12 +26,16 @@ class TorchSession(Session):
         self.dtype: torch.dtype = getattr(torch, options.dtype)
         self.module = source.module.to(options["device"], self.dtype)
         self.output_devices: set[str] = set()
+        self.reset()
+
+    def reset(self) -> None:
+        self._call = self.source.caller()
 
     def bind(self, inputs: Arrays) -> Callable[[], dict[str, torch.Tensor]]:
         tensors = to_tensors(inputs, self.dtype, self.options["device"])
 
         def call() -> dict[str, torch.Tensor]:
-            outputs = self.source.outputs(tensors)
+            outputs = self._call(tensors)
             if self.options["device"] == "mps":
                 torch.mps.synchronize()
             return outputs

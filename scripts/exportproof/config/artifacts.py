@@ -9,9 +9,15 @@ from msgspec.structs import replace
 
 from exportproof.config.backends import Backend
 from exportproof.config.folders import artifacts_in, tokenizer_files
+from exportproof.config.generation import generates, located, precisions_of, with_graphs
 from exportproof.config.paths import Project, hub_repo
 from exportproof.config.problems import ConfigError, choose
-from exportproof.config.schema import DEFAULT_ARTIFACTS, ArtifactConfig, ModelConfig
+from exportproof.config.schema import (
+    DEFAULT_ARTIFACTS,
+    GENERATING_ARTIFACTS,
+    ArtifactConfig,
+    ModelConfig,
+)
 from exportproof.exporting.specs import ExportSpec
 from exportproof.fixtures.specs import StreamSpec
 from exportproof.parts import CHECKPOINT, HANDWRITTEN
@@ -61,7 +67,8 @@ def resolve_artifacts(
     if isinstance(model.artifacts, str):
         entries = artifacts_in(section, project.path(section, model.artifacts), model)
     else:
-        entries = model.artifacts or {n: ArtifactConfig(**a) for n, a in DEFAULT_ARTIFACTS.items()}
+        defaults = GENERATING_ARTIFACTS if generates(model.task) else DEFAULT_ARTIFACTS
+        entries = model.artifacts or {n: ArtifactConfig(**a) for n, a in defaults.items()}
     artifacts = []
     for name, entry in entries.items():
         key = f"{section}.{name}"
@@ -95,7 +102,9 @@ def _resolve(
     elif entry.path is not None:
         hub_keys = ("repo", "revision") if entry.repo else ()
         only("a ready-made file", "path", "format", "length", "tokenizer", "reference", *hub_keys)
-        export = _ready_made(key, pin, entry, entry.path, project)
+        export = _ready_made(key, pin, entry, *located(key, entry, model, project), project)
+        precisions_of(key, export.format, model, entry)
+        export = with_graphs(export) if generates(model.task) else export
         if holds_only_weights(export.format):
             export = _weights_only(key, entry, export, model, project)
             options = ExportOptions(export.precision)
@@ -108,7 +117,8 @@ def _resolve(
             raise ConfigError(
                 key, "cannot be exported: the model has no `source`. Give its `path`."
             )
-        export = ExportSpec(format, _precision(key, entry, FORMATS[format].precisions, format))
+        known = precisions_of(key, format, model, entry)
+        export = ExportSpec(format, _precision(key, entry, known, format))
         options = ExportOptions(export.precision, _selectors(key, entry, export))
     else:
         raise ConfigError(key, "needs a `format` to export to, a `path`, or a `python` function.")
@@ -116,13 +126,14 @@ def _resolve(
         raise ConfigError(f"{key}.length", "is the size of a static artifact, and this is dynamic.")
     # Weights fix no shape, so they take any that the source does, unless a length is asked for.
     any_shape = holds_only_weights(export.format)
+    dynamic = entry.dynamic or (any_shape and not entry.length and not entry.given("dynamic"))
     return ResolvedArtifact(
         name=name,
         export=export,
         gates=model.gates.model_dump(exclude_none=True) | entry.gates.model_dump(exclude_none=True),
         options=options,
         search=entry.keep_fp32 == "auto",
-        dynamic=entry.dynamic or (any_shape and not entry.length and not entry.given("dynamic")),
+        dynamic=dynamic and not generates(model.task),  # which takes any length unasked
         length=entry.length,
         required=entry.required,
     )
@@ -153,9 +164,8 @@ def _selectors(key: str, entry: ArtifactConfig, export: ExportSpec) -> tuple[Sel
 
 
 def _ready_made(
-    key: str, pin: str, entry: ArtifactConfig, path: str, project: Project
+    key: str, pin: str, entry: ArtifactConfig, path: str, format: str, project: Project
 ) -> ExportSpec:
-    format = format_of(path)
     if not format:
         suffixes = ", ".join(suffix for known in FORMATS.values() for suffix in known.suffixes)
         raise ConfigError(f"{key}.path", f'is "{path}", which does not end in one of {suffixes}.')
@@ -184,7 +194,8 @@ def _ready_made(
     if entry.tokenizer is None:
         # Optimum puts it beside the graph, and the Hub's repos one folder above.
         above = tokenizer_files(file.parent.parent) if file.parent.name == format else ()
-        tokenizer = tokenizer_files(file.parent) or above
+        is_inside = FORMATS[format].cache == "own"
+        tokenizer = tokenizer_files(file) if is_inside else tokenizer_files(file.parent) or above
     return ExportSpec(format, precision, file=file, tokenizer=tokenizer)
 
 

@@ -4,6 +4,8 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from exportproof.config.artifacts import ResolvedArtifact, holds_only_weights
 from exportproof.config.axes import Axes, from_meta
 from exportproof.config.probes import AXIS
@@ -132,7 +134,7 @@ class _Chain:
         first, is_plain = next(iter(parts.values())), variant == self.pipeline.variants[0]
         precisions = {part.precision for part in parts.values()}
         lowest = max(sorted(precisions), key=lambda name: {"fp32": 0, "fp16": 1}.get(name, 2))
-        graphs = {name: part.export for name, part in parts.items() if part.export}
+        graphs = {n: replace(p.export, stem=f"{n}/model") for n, p in parts.items() if p.export}
         has_siblings = any(part.sibling for part in parts.values())
         return ResolvedArtifact(
             name=self.pipeline.name + ("" if is_plain else "_" + re.sub(r"\s", "_", variant.name)),

@@ -6,19 +6,26 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from exportproof.config.generation import generates
 from exportproof.config.problems import ConfigError
 from exportproof.config.schema import ArtifactConfig, ModelConfig
+from exportproof.exporting.folders import ports_among
 from exportproof.exporting.specs import TOKENIZER_FILES, TOKENIZER_SETTINGS
 from exportproof.registry import format_of
 
 # A file named <graph>_<suffix> is that graph at a lower precision.
 VARIANTS = {"quant": "int8", "quantized": "int8", "int8": "int8", "fp16": "fp16"}
+GENERATING_VARIANTS = VARIANTS | {"uint8": "int8", "q4": "int4", "q4f16": "int4", "int4": "int4"}
 
 
 def artifacts_in(key: str, folder: Path, model: ModelConfig) -> dict[str, ArtifactConfig]:
     """An artifact for every graph in a folder. A variant is compared with its plain sibling."""
     listed = sorted(folder.iterdir()) if folder.is_dir() else []
     graphs = [path for path in listed if format_of(path.name) and not path.name.startswith(".")]
+    if generates(model.task):
+        graphs = [folder / name for name in ports_among([path.name for path in graphs])]
+        if not graphs and folder.is_dir():
+            return {"port": ArtifactConfig(path=str(folder))}
     if not graphs:
         raise ConfigError(
             key, f"is {folder}, which is no folder with .onnx or Core ML files in it."
@@ -32,10 +39,10 @@ def artifacts_in(key: str, folder: Path, model: ModelConfig) -> dict[str, Artifa
     }
     if "" in names.values() or len(set(names.values())) < len(names):
         raise ConfigError(key, "holds files whose names cannot be told apart. List them by name.")
-    entries = {}
+    entries, variants = {}, GENERATING_VARIANTS if generates(model.task) else VARIANTS
     for path, name in names.items():
         base, _, suffix = path.stem.rpartition("_")
-        precision = VARIANTS.get(suffix.lower()) if base else None
+        precision = variants.get(suffix.lower()) if base else None
         sibling = names.get(path.with_stem(base)) if precision else None
         reference = sibling if model.source is None and model.reference is None else None
         entries[name] = ArtifactConfig(path=str(path), precision=precision, reference=reference)

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from exportproof.cases.reading import read_cases
 from exportproof.config.artifacts import ResolvedArtifact, holds_only_weights, resolve_artifacts
 from exportproof.config.axes import Axes, graphs_of, resolve_sizes
 from exportproof.config.backends import Backend
 from exportproof.config.chains import with_chains
 from exportproof.config.folders import read_meta
+from exportproof.config.generation import check_model, generates
 from exportproof.config.paths import Project, hub_repo, is_code, is_commit, is_hub_id
 from exportproof.config.pipelines import resolve_pipelines
 from exportproof.config.probes import resolve_probes
@@ -44,6 +47,17 @@ class Model:
     def own_task(self) -> Code | None:
         return self.spec.task if isinstance(self.spec.task, Code) else None
 
+    @property
+    def generates(self) -> bool:
+        return generates(self.spec.task)
+
+    @property
+    def exported(self) -> ModelSpec:
+        """Its spec, less the options that no export depends on."""
+        spare = () if self.own_task else [n for n, o in TASK_OPTIONS.items() if not o.is_exported]
+        options = {name: value for name, value in self.spec.options.items() if name not in spare}
+        return replace(self.spec, options=options)
+
 
 def resolve_model(
     name: str, config: ModelConfig, backends: list[Backend], project: Project
@@ -57,6 +71,7 @@ def resolve_model(
         config = config.model_copy(update={"source": own})
     checkpoint = _source(name, config, project)
     spec = _task(key, config, checkpoint, project)
+    check_model(key, config, checkpoint)
     artifacts = resolve_artifacts(name, config, backends, project)
     if checkpoint is not None and any(backend.takes(CHECKPOINT) for backend in backends):
         artifacts.insert(0, ResolvedArtifact.of_source(config))
@@ -160,7 +175,8 @@ def _task(
     options, files = dict(config.options), {}
     for option in config.given(*TASK_OPTIONS):
         takers = [name for name, entry in TASKS.items() if option in entry.options]
-        if task is not None and task not in takers:
+        # Those that generate are never inferred.
+        if task not in takers and (task is not None or generates(takers[0])):
             raise ConfigError(f"{key}.{option}", f"applies only to the task {' or '.join(takers)}.")
         if TASK_OPTIONS[option].kind == "file":
             files[option] = project.path(f"{key}.{option}", getattr(config, option))

@@ -25,6 +25,8 @@ DEFAULT_ARTIFACTS: dict[str, dict[str, Any]] = {
     "coreml-fp32": {"format": "coreml", "precision": "fp32"},
     "coreml-fp16": {"format": "coreml", "precision": "fp16"},
 }
+# An export that generates takes any length, and Core ML keeps its cache only in FP16.
+GENERATING_ARTIFACTS = {name: DEFAULT_ARTIFACTS[name] for name in ("onnx", "coreml-fp16")}
 DEFAULT_BACKENDS = ["torch", "onnxruntime", "mlx", "mlx-lm", "coreml", "coreml-emulated"]
 
 
@@ -107,6 +109,8 @@ class GatesConfig(Section):
     min_quantisation_snr_db: Number | None = None
     max_quantisation_error: Limit | None = None
     exact: bool | None = None
+    max_mean_kl: Limit | None = None
+    max_p99_kl: Limit | None = None
 
 
 class OutputConfig(Section):

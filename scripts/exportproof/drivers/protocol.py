@@ -19,7 +19,10 @@ class Driver:
     step: ClassVar[str] = ""  # the word for one of those
     once: Sequence[str] = field(default=(), kw_only=True)  # graphs that only the first step calls
 
-    def __call__(self, call: CallGraph, inputs: Arrays) -> Arrays:
+    def __call__(
+        self, call: CallGraph, inputs: Arrays, reset: Callable[[], None] = lambda: None
+    ) -> Arrays:
+        """`reset` makes the port forget its state, for a driver that starts over."""
         return call(MAIN, inputs)
 
     def record(self) -> Episode | None:

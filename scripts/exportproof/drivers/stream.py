@@ -1,7 +1,7 @@
 """A stream: inputs cut into windows, each passed through a chain of graphs that may carry state."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,7 +26,9 @@ class Stream(Driver):
     buffers: Mapping[str, Sequence[int]] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # that it must then have
 
-    def __call__(self, call: CallGraph, inputs: Arrays) -> Arrays:
+    def __call__(
+        self, call: CallGraph, inputs: Arrays, reset: Callable[[], None] = lambda: None
+    ) -> Arrays:
         values = dict(inputs)
         for name in self.state:
             first = self.zeros.get(name)

@@ -1,6 +1,7 @@
 """An export of our own: from the source and its first case to a file for each graph."""
 
 import functools
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,23 +9,48 @@ from exportproof import parts, registry
 from exportproof.arrays import Arrays
 from exportproof.drivers.protocol import calls_made
 from exportproof.errors import ExportproofError, describe
-from exportproof.exporting.specs import Conversion, ExportSpec
+from exportproof.exporting.specs import TOKENIZER_FILES, TOKENIZER_SETTINGS, Conversion, ExportSpec
 from exportproof.fixtures.axes import dynamic_signature, signature_of
 from exportproof.fixtures.building import cases_of
 from exportproof.formats.protocol import Exportable
 from exportproof.parts import MAIN
 from exportproof.records.artifacts import Artifact
 from exportproof.sources.calling import named_outputs, to_arrays, to_tensors
+from exportproof.tasks.protocol import Generator
 from exportproof.tasks.source import Source
+
+GENERATION_SETTINGS = (
+    "generation_config.json",
+    "chat_template.jinja",
+    "preprocessor_config.json",
+    "processor_config.json",
+)
 
 
 def convert(spec: ExportSpec, source: Source, folder: Path) -> Artifact:
     assert spec.conversion is not None
-    models = exportables(source, spec.conversion)
-    if list(models) == [MAIN]:
-        return _exported(models[MAIN], spec, source, folder)
-    graphs = {name: _exported(model, spec, source, folder / name) for name, model in models.items()}
+    conversion, format, task = spec.conversion, registry.FORMATS[spec.format], source.task
+    if not isinstance(task, Generator):
+        models = exportables(source, conversion)
+    elif format.cache == "own":
+        path = format.part("export").from_checkpoint(task.checkpoint, conversion.options, folder)
+        return Artifact(spec.format, spec.precision, path.name)
+    else:
+        example = task.encode(cases_of(conversion.inputs, task)[0], None).inputs
+        length = conversion.inputs.length
+        models = task.exportables(source.module, example, str(format.cache), length)
+        _copy_settings(Path(str(task.checkpoint)), folder)
+    graphs = {name: _exported(model, spec, source, folder) for name, model in models.items()}
+    if list(graphs) == [MAIN]:
+        return graphs[MAIN]
     return Artifact(spec.format, spec.precision, None, graphs=graphs)
+
+
+def _copy_settings(checkpoint: Path, folder: Path) -> None:
+    """Other tools look for a model's config and tokenizer beside its graphs."""
+    for name in (*TOKENIZER_FILES, *TOKENIZER_SETTINGS, *GENERATION_SETTINGS):
+        if (checkpoint / name).is_file():
+            shutil.copyfile(checkpoint / name, folder / name)
 
 
 def exportables(source: Source, conversion: Conversion) -> dict[str, Exportable]:
@@ -57,7 +83,8 @@ def exportables(source: Source, conversion: Conversion) -> dict[str, Exportable]
         if conversion.dynamic:
             run = functools.partial(call, name)
             signature, widened = dynamic_signature(task, example, run, conversion.inputs.rules)
-        models[name] = Exportable(module, widened, signature, outputs[name], example)
+        stem = "model" if name == MAIN else name
+        models[name] = Exportable(module, widened, signature, outputs[name], example, stem)
     return models
 
 
@@ -76,7 +103,6 @@ def _first_window(inputs: Arrays, cuts: Mapping[str, tuple[int, int]]) -> Arrays
 def _exported(model: Exportable, spec: ExportSpec, source: Source, folder: Path) -> Artifact:
     assert spec.conversion is not None
     conversion, format = spec.conversion, registry.FORMATS[spec.format]
-    folder.mkdir(exist_ok=True)
     try:
         if conversion.search:
             repairer = parts.module(format.repair)

@@ -14,7 +14,7 @@ from exportproof.registry import FORMATS
 
 def described(artifact: Artifact, folder: Path, digest: Callable[[Path], str]) -> Artifact:
     if artifact.graphs:
-        graphs = {name: described(g, folder / name, digest) for name, g in artifact.graphs.items()}
+        graphs = {name: described(g, folder, digest) for name, g in artifact.graphs.items()}
         return _as_one(dataclasses.replace(artifact, graphs=graphs))
     assert artifact.file is not None
     path = folder / artifact.file
@@ -23,13 +23,13 @@ def described(artifact: Artifact, folder: Path, digest: Callable[[Path], str]) -
     if broken := [f.message for f in inspection.findings if f.severity == "error"]:
         raise ExportproofError(" ".join(broken))
     parts = [path / name for name in files_under(path)] if path.is_dir() else [path]
-    parts += [folder / name for name in inspector.companions(path)]
-    digests = {part.relative_to(folder).as_posix(): digest(part) for part in parts}
+    parts += [path.parent / name for name in inspector.companions(path)]
+    digests = {part.relative_to(path.parent).as_posix(): digest(part) for part in parts}
     return dataclasses.replace(
         artifact,
         inspection=inspection,
         notes=(*artifact.notes, *inspection.notes),
-        sha256=digests[artifact.file] if list(digests) == [artifact.file] else digest_of(digests),
+        sha256=digests[path.name] if list(digests) == [path.name] else digest_of(digests),
         size_bytes=sum(part.stat().st_size for part in parts),
     )
 
@@ -42,6 +42,7 @@ def _as_one(artifact: Artifact) -> Artifact:
         for name, seen in each.items()
         for finding in seen.findings
     )
+    notes = (f"{name}: {note}" for name, g in artifact.graphs.items() for note in g.notes)
     inspection = Inspection(
         inputs=(),
         outputs=tuple(name for seen in each.values() for name in seen.outputs),
@@ -52,7 +53,7 @@ def _as_one(artifact: Artifact) -> Artifact:
     return dataclasses.replace(
         artifact,
         inspection=inspection,
-        notes=tuple(f"{name}: {note}" for name, g in artifact.graphs.items() for note in g.notes),
+        notes=(*artifact.notes, *notes),
         sha256=digest_of({name: graph.sha256 for name, graph in artifact.graphs.items()}),
         size_bytes=sum(graph.size_bytes or 0 for graph in artifact.graphs.values()),
     )

@@ -3,10 +3,13 @@
 import shutil
 from pathlib import Path, PurePosixPath
 
+from msgspec.structs import replace
+
 from exportproof import registry
 from exportproof.cache import watch
 from exportproof.cache.digests import files_under
 from exportproof.errors import ExportproofError
+from exportproof.exporting.folders import graph_files, main_port
 from exportproof.exporting.specs import TOKENIZER_FILES, TOKENIZER_SETTINGS, ExportSpec
 from exportproof.sources.specs import HubRepo
 
@@ -24,7 +27,7 @@ def copy(spec: ExportSpec, folder: Path) -> Path:
         companion = spec.file.parent / name
         watch.files.add(companion)
         if companion.is_file():
-            copy_file(companion, folder / name)
+            copy_file(companion, target.parent / name)
     return target
 
 
@@ -43,11 +46,29 @@ def fetch(spec: ExportSpec, repo: HubRepo, folder: Path, results: Path) -> Path:
         )
     for name in registry.FORMATS[spec.format].part("inspection").companions(target):
         if str(path.parent / name) in snapshot.names:
-            snapshot.fetch(str(path.parent / name), folder / name)
+            snapshot.fetch(str(path.parent / name), target.parent / name)
     if spec.hub_tokenizer and set(TOKENIZER_FILES) & set(snapshot.names):
         for name in {*TOKENIZER_FILES, *TOKENIZER_SETTINGS} & set(snapshot.names):
             snapshot.fetch(name, folder / "tokenizer" / name)
     return target
+
+
+def with_siblings(spec: ExportSpec, repo: HubRepo, results: Path) -> ExportSpec:
+    """A port on the Hub that generates, with each of its graphs, which only a listing can tell."""
+    from exportproof.sources.hub import Snapshot
+
+    path = PurePosixPath(spec.hub_file or "")
+    folder = path.parent if registry.format_of(path) else path
+    files = map(PurePosixPath, Snapshot(repo, results).names)
+    names = {file.relative_to(folder).parts[0] for file in files if folder in file.parents}
+    names = {name for name in names if registry.format_of(name) == spec.format}
+    if (name := path.name if folder != path else main_port(names)) is None:
+        return spec
+    graphs = {
+        graph: replace(spec, hub_file=str(folder / file), stem=Path(file).stem, generates=False)
+        for graph, file in graph_files(name, names).items()
+    }
+    return replace(spec, hub_file=str(folder / name), graphs=graphs)
 
 
 def copy_file(source: Path, target: Path) -> None:

@@ -51,11 +51,15 @@ class ExportSpec(Struct, frozen=True, tag="export"):
     tokenizer: tuple[Path, ...] = ()  # the files of its own tokenizer
     hub_tokenizer: bool = False
     is_source: bool = False  # the checkpoint was unpacked from this very file
-    graphs: dict[str, "ExportSpec"] = {}  # of a chain of ready-made files
+    graphs: dict[str, "ExportSpec"] = {}  # of a port that is several ready-made files
+    stem: str = "model"  # of a ready-made file, in the artifact's folder
+    generates: bool = False  # so its `hub_file` may be a folder of graphs, or one of those
 
     @property
     def file_name(self) -> str | None:
         """Its name in its folder. A hand-written port or a chain has no one file."""
-        if ready := self.file or self.hub_file:
-            return f"model{PurePosixPath(ready).suffix.lower()}"
-        return None if self.python or self.graphs else f"model{FORMATS[self.format].suffixes[0]}"
+        if self.python or self.graphs:
+            return None
+        suffixes = FORMATS[self.format].suffixes
+        own = PurePosixPath(self.file or self.hub_file or "").suffix.lower()
+        return self.stem + (own if own in suffixes else suffixes[0])

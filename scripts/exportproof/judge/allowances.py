@@ -35,7 +35,12 @@ def settled_argmax(reference: Array, port: Array, noise: float | None, gates: Ga
     top = reference.max(-1)
     with np.errstate(invalid="ignore"):  # between two infinities
         gap = top - np.take_along_axis(reference, np.expand_dims(theirs, -1), -1)[..., 0]
-    size = np.abs(top)
-    from_noise = min(NOISE_MULTIPLE * (noise or 0), NOISE_CAP * metrics.signal_rms(reference))
-    width = np.maximum(ALLOWANCES[gates.precision].rounding * size, from_noise)
-    return np.where(gap <= width, ours, theirs)
+    return np.where(gap <= tie_width(reference, noise, gates), ours, theirs)
+
+
+def tie_width(reference: Array, noise: float | None, gates: Gates) -> Array:
+    """How far below the top of the last axis another value still ties with it."""
+    least = min(NOISE_MULTIPLE * (noise or 0), NOISE_CAP * metrics.signal_rms(reference))
+    if gates.near_tie:
+        least = max(least, gates.near_tie * metrics.signal_spread(reference))
+    return np.maximum(ALLOWANCES[gates.precision].rounding * np.abs(reference.max(-1)), least)

@@ -77,6 +77,11 @@ def signal_rms(reference: Array) -> float:
     return rms(_signal(reference))
 
 
+def signal_spread(reference: Array) -> float:
+    values = _signal(reference)
+    return float(values.std()) if values.size else 0.0
+
+
 def signal_peak(reference: Array) -> float:
     return float(np.abs(_signal(reference)).max(initial=0))
 

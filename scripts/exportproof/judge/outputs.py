@@ -31,9 +31,8 @@ class Expected:
     argmax: bool = False
     rounding: float | None = None  # the error that rounding is expected to give
     draws: tuple[Array, ...] = ()  # further ones, where it is random
-    steps: tuple[int, int] | None = (
-        None  # of an episode: the axis that they lie along, and how many
-    )
+    steps: tuple[int, int] | None = None  # of a stream: the axis that they lie along, and how many
+    forced: Array | None = None  # of a generation: the token that was chosen at each step
 
     def valid_in(self, shape: tuple[int, ...]) -> Array:
         valid = np.ones((), bool) if self.valid is None else self.valid

@@ -15,7 +15,7 @@ from exportproof.judge.answers import AnswerCheck
 from exportproof.judge.gates import DEFAULTS, gates_for
 from exportproof.judge.others import load_others
 from exportproof.judge.quantisation import quantisation_loss
-from exportproof.judge.samples import SINGLE, Judge, not_finite
+from exportproof.judge.samples import SINGLE, Judge, Overall, not_finite
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
@@ -104,9 +104,10 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
             reasons.append("Every output is empty or masked on every input: nothing was compared.")
 
     cases = [result for result in results if result.kind == "case"]
-    metrics, problems = _over_all_cases(judge, cases, folders)
+    overall = judge.over_all(cases)
+    metrics, problems = _over_all_cases(judge, overall, cases, folders)
     reasons += problems
-    decider = _decider(deciding)
+    decider = _decider(cases) or overall.decider or _decider(deciding)
     if mislabelled := _mislabelled(artifact, judge.gates):
         (reasons if decider else warnings).insert(0, mislabelled)
     warnings += fixture.reading.doubts if decider else ()
@@ -138,10 +139,9 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
 
 
 def _over_all_cases(
-    judge: Judge, cases: Sequence[SampleResult], folders: RowFolders
+    judge: Judge, overall: Overall, cases: Sequence[SampleResult], folders: RowFolders
 ) -> tuple[dict[str, float], list[str]]:
-    answers = [case.answer for case in cases if case.answer]
-    metrics, problems = judge.task.summarise(answers) if answers else ({}, [])
+    metrics, problems = overall.metrics, overall.problems
     if compared := [output for output in _steady(cases) if output.agreement is not None]:
         metrics |= {
             "argmax_agreement": min(output.agreement or 0.0 for output in compared),

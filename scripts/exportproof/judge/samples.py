@@ -15,11 +15,21 @@ from exportproof.judge.readings import as_the_source, layout_problems
 from exportproof.judge.spread import judge_random
 from exportproof.judge.steps import compared, joined, judge_steps
 from exportproof.judge.ties import nearest_reference
-from exportproof.records.fixtures import Fixture, OutputRule, Sample
-from exportproof.records.verdicts import Gates, OutputResult, SampleResult
+from exportproof.judge.tokens import AllTokens, judge_tokens
+from exportproof.records.fixtures import FORCED, Fixture, OutputRule, Sample
+from exportproof.records.verdicts import Decider, Gates, OutputResult, SampleResult
 from exportproof.registry import TASKS
 
 SINGLE = "output"
+
+
+@dataclass(frozen=True)
+class Overall:
+    """What only all the cases together show."""
+
+    metrics: dict[str, float]
+    problems: list[str]  # sentences that fail the row
+    decider: Decider | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,10 @@ class Judge:
         object.__setattr__(self, "gates", dataclasses.replace(self.gates, **limits))
 
     @property
+    def generates(self) -> bool:
+        return bool(self.fixture.episode and self.fixture.episode.generates)
+
+    @property
     def ignored(self) -> set[str]:
         return {name for name, rule in self.rules.items() if rule.ignore}
 
@@ -55,6 +69,7 @@ class Judge:
         port: Arrays,
         others: Sequence[Arrays] = (),
     ) -> SampleResult:
+        own = port if self.generates else {}  # with the tokens of its free run
         expected, port = self.matched(sample, inputs, reference, port, others)
         results, problems, warnings, wrong = [], [], [], []
         for name, wanted in expected.items():
@@ -89,10 +104,12 @@ class Judge:
         if sample.kind == "case" and errors and None not in errors:
             reference = {**reference, **{name: e.values for name, e in expected.items()}}
             known = {**self.fixture.notes, **sample.notes}
-            pair = Pair(inputs, reference, port, sample.label, known, self.gates, sample.noise)
+            given = {**own, **port}
+            pair = Pair(inputs, reference, given, sample.label, known, self.gates, sample.noise)
             if answer := self.task.compare(pair):
                 answer = dataclasses.replace(answer, label=sample.label)
                 problems += answer.problems
+                notes += [f"case {sample.name}: {answer.note}."] if answer.note else []
         return SampleResult(
             name=sample.name,
             kind=sample.kind,
@@ -104,7 +121,19 @@ class Judge:
             notes=tuple(notes),
         )
 
+    def over_all(self, cases: Sequence[SampleResult]) -> Overall:
+        answers = [case.answer for case in cases if case.answer]
+        metrics, problems = self.task.summarise(answers) if answers else ({}, [])
+        if not self.generates:
+            return Overall(metrics, problems)
+        tokens = AllTokens(cases, self.gates)
+        misses = list(tokens.misses())
+        problems = [*(sentence for _, sentence in misses), *problems]
+        return Overall(tokens.metrics() | metrics, problems, misses[0][0] if misses else None)
+
     def output(self, expected: Expected, port: Array) -> Judged:
+        if self.generates:
+            return judge_tokens(expected, port, self.gates)
         if self.fixture.episode and not expected.draws:
             return judge_steps(expected, port, self.gates, self.fixture.episode.step)
         return (judge_random if expected.draws else judge_output)(expected, port, self.gates)
@@ -124,7 +153,7 @@ class Judge:
         owed, port = self.task.shared(reference, port)
         expected = {n: e for n, e in expected.items() if n in owed} or expected
         port = as_the_source(self.fixture.reading, owed, paired(owed, port), self.gates.precision)
-        if episode:
+        if episode and not episode.generates:
             states = {name.partition("/")[2] for name in episode.carried}
             for name in expected.keys() & port.keys():
                 expected[name], port[name] = joined(expected[name], port[name], name in states)
@@ -166,6 +195,7 @@ class Judge:
                     typical=self.fixture.typical.get(name, 0.0),
                     argmax=argmax,
                     rounding=sample.rounding.get(name),
+                    forced=inputs[FORCED] if self.generates else None,
                 )
         if not expected:
             raise ExportproofError("Every output is ignored, so there is nothing to compare.")

@@ -20,6 +20,7 @@ from exportproof.plan.specs import BenchmarkSpec, DiagnoseSpec, ParitySpec, Qual
 from exportproof.plan.steps import Need, Plan, Step
 from exportproof.records.study import PlannedModel, PlannedRow, Study
 from exportproof.records.timings import BenchmarkOptions
+from exportproof.records.verdicts import Gates
 from exportproof.registry import FORMATS, RUNTIMES, TASKS, format_of
 from exportproof.report.other_hosts import OtherHosts
 from exportproof.sources.specs import CheckpointSpec
@@ -91,7 +92,7 @@ class ModelSteps:
                 format=artifact.format,
                 precision=artifact.precision,
                 options=backend.options,
-                gates=gates_for(artifact.precision, backend.options.dtype, artifact.gates),
+                gates=self._gates(artifact, backend.options.dtype),
                 artifact_required=artifact.required,
                 backend_required=backend.required,
             )
@@ -119,14 +120,13 @@ class ModelSteps:
             return step
         format, goal = FORMATS[artifact.format], None
         if artifact.search:
-            gates, axes = gates_for(artifact.precision, "float32", artifact.gates), self.model.axes
+            gates, axes = self._gates(artifact, "float32"), self.model.axes
             workloads = axes.workloads_of(artifact.name, self.model.workloads)
             goal = RepairGoal(gates, self.model.outputs, workloads, axes.of(artifact.name))
         cuts = artifact.stream.cuts if artifact.stream else {}
         inputs = self._inputs(artifact, first_only=not artifact.search)
-        conversion = Conversion(
-            self.model.spec, inputs, artifact.options, artifact.dynamic, goal, cuts
-        )
+        model = self.model.spec if goal else self.model.exported
+        conversion = Conversion(model, inputs, artifact.options, artifact.dynamic, goal, cuts)
         step = replace(
             step,
             spec=replace(spec, conversion=conversion),
@@ -142,6 +142,7 @@ class ModelSteps:
         # Seeded inputs are drawn in the declared types. Others are cast when they are fed.
         may_be_seeded = model.cases is None and (model.spec.builder or model.spec.task == ANY_TASK)
         facet = "signature" if may_be_seeded or not model.checkpoint else "shapes"
+        facet = "layout" if model.generates else facet
         if artifact.export:
             # A file's weights can be the reference's, and a stream is wired by its outputs too.
             inputs["artifact"] = Need(
@@ -183,7 +184,7 @@ class ModelSteps:
         return replace(step, packages=()) if backend.interpreter else step
 
     def parity(self, artifact: ResolvedArtifact, backend: Backend) -> Step:
-        gates = gates_for(artifact.precision, backend.options.dtype, artifact.gates)
+        gates = self._gates(artifact, backend.options.dtype)
         row, inputs = self._name(artifact, backend), self._port(artifact, backend)
         inputs.pop("checkpoint", None)
         inputs["run"] = Need(f"qualify/{row}", "origin")
@@ -219,6 +220,9 @@ class ModelSteps:
         return self.with_task(
             Step(self.model.name, spec, inputs, anchors=self.anchors).using(*entries)
         )
+
+    def _gates(self, artifact: ResolvedArtifact, dtype: str) -> Gates:
+        return gates_for(artifact.precision, dtype, artifact.gates, self.model.generates)
 
     def _inputs(self, artifact: ResolvedArtifact, first_only: bool = False) -> Inputs:
         length = artifact.length or self.model.length

@@ -61,6 +61,7 @@ class Inspection:
     notes: tuple[str, ...] = ()  # how the file says it was made, where that is not the usual way
     precision: str | None = None  # the config's word for what it holds, where that is below FP32
     classifier: Classifier | None = None
+    left_padding: bool = True  # False where its attention takes only rows that are padded right
     states: Signature = ()  # what the runtime keeps for it from one call to the next
 
 

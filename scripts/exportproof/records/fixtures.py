@@ -8,6 +8,7 @@ from exportproof.records.artifacts import Reading
 # Cases are the user's. Probes are made from them, and decide the verdict too; so do the inputs
 # of workloads. Stress inputs only give warnings.
 SampleKind = Literal["case", "probe", "workload", "stress"]
+FORCED = "forced_ids"  # an input of a sample that generates: the source's own tokens, in rows
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Workload:
     shapes: dict[str, tuple[int, ...]]
     audio_seconds: float | None = None
     case: str | None = None  # the one that it was encoded from
+    tokens: tuple[int, int] | None = None  # of a generation: those of its prompt, and the new ones
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Episode:
     # The outputs that go into the next step, and into another graph, each as `graph/name`.
     carried: tuple[str, ...] = ()
     fed: tuple[str, ...] = ()
+    generates: bool = False  # its steps are tokens, and are judged as such
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ class Gates:
     min_quantisation_snr_db: float | None = None  # None: the default for quantised ports
     max_quantisation_error: float | None = None
     exact: bool = False  # an approximate row fails
+    # For a model that generates, in nats, over the tokens that are forced through the port.
+    max_mean_kl: float | None = None
+    max_p99_kl: float | None = None
+    near_tie: float | None = None  # how close two logits tie, as a share of all logits' spread
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class OutputResult:
     roundings: float | None = None  # the largest error, in multiples of what rounding gives
     random: bool = False  # it was held to the source's spread, and has none of the figures above
     first_wrong_step: int | None = None  # of an episode, such as a stream's window, from 1
+    kl: tuple[float, ...] = ()  # at each forced token, in nats; of a batch, the worst row's
+    surprise: float = 0.0  # the sum of those tokens' negative log-probabilities, less the source's
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,7 @@ class Answer:
     problems: tuple[str, ...] = ()  # each fails the row, and reads on from "case NAME "
     metrics: dict[str, float] = field(default_factory=dict)
     label: str | None = None
+    note: str | None = None  # a difference that is no problem, for the row's notes
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,16 @@ def load_part(owner: HasCheckpoint, class_name: str, **options: Any) -> Any:
         raise ExportproofError(_explain(error, part)) from error
 
 
+def load_tokenizer(owner: HasCheckpoint) -> Any:
+    tokenizer = load_part(owner, "AutoTokenizer")
+    # Where its files are missing, transformers makes one up, to which every word is unknown.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise ExportproofError(
+            "The checkpoint has no tokenizer. Save one into it, or use `task: tensors`."
+        )
+    return tokenizer
+
+
 def load_model(
     owner: HasCheckpoint, class_name: str | None = None, unused: Sequence[str] = ()
 ) -> Any:

@@ -8,8 +8,9 @@ import msgspec
 from exportproof import registry
 from exportproof.cache.digests import digest_of, hash_file
 from exportproof.exporting.describing import described
-from exportproof.exporting.ready_made import copy, copy_file, fetch
+from exportproof.exporting.ready_made import copy, copy_file, fetch, with_siblings
 from exportproof.exporting.specs import ExportSpec
+from exportproof.parts import MAIN
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.steps.job import Job
@@ -33,18 +34,24 @@ def run(spec: ExportSpec, job: Job) -> None:
     shapes = inputs and [dataclasses.replace(declared, dtype="") for declared in inputs]
     job.facets["signature"] = digest_of(msgspec.to_builtins((inputs, classifier)))
     job.facets["shapes"] = digest_of(msgspec.to_builtins((shapes, classifier)))
+    each = {name: g.inspection for name, g in (artifact.graphs or {MAIN: artifact}).items()}
+    layout = {n: i and (i.inputs, i.outputs, i.states, i.left_padding) for n, i in each.items()}
+    job.facets["layout"] = digest_of(msgspec.to_builtins(layout))
 
 
 def _made(spec: ExportSpec, folder: Path, job: Job) -> Artifact:
+    if spec.hub and spec.generates:
+        spec = with_siblings(spec, spec.hub, job.results)
     if spec.graphs:
-        graphs = {name: _made(graph, folder / name, job) for name, graph in spec.graphs.items()}
-        return Artifact(spec.format, spec.precision, None, foreign=True, graphs=graphs)
+        graphs = {name: _made(graph, folder, job) for name, graph in spec.graphs.items()}
+        names = ", ".join(str(graph.file) for graph in graphs.values())
+        notes = (f"Its graphs are {names}.",) if spec.generates else ()
+        return Artifact(spec.format, spec.precision, None, foreign=True, notes=notes, graphs=graphs)
     ready = spec.file and copy(spec, folder)
     if spec.hub:
         ready = fetch(spec, spec.hub, folder, job.results)
     if spec.conversion is None:
-        assert ready is not None
-        return Artifact(spec.format, spec.precision, ready.name, foreign=True)
+        return Artifact(spec.format, spec.precision, spec.file_name, foreign=True)
 
     from exportproof.exporting import conversion, weights_only  # these need torch
     from exportproof.tasks.source import Source

@@ -3,20 +3,24 @@
 from exportproof.fixtures.adapting import adapted, add_reading
 from exportproof.fixtures.baselines import rebase
 from exportproof.fixtures.building import build_fixture
+from exportproof.fixtures.generation import build_generation
 from exportproof.fixtures.references import ArtifactReference, Reference, SourceReference
 from exportproof.fixtures.specs import FixtureSpec
 from exportproof.fixtures.streams import build_stream
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact, Classifier
 from exportproof.steps.job import Job
+from exportproof.tasks.protocol import Generator
 from exportproof.tasks.source import Source
 
 
 def run(spec: FixtureSpec, job: Job) -> None:
     source, sibling = Source(spec.model, job.optional("checkpoint")), job.optional("reference")
-    signature, artifact, episode = None, None, None
-    if folder := job.optional("artifact"):
-        artifact = files.read(folder / "artifact.json", Artifact)
+    signature, episode, folder = None, None, job.optional("artifact")
+    artifact = files.read(folder / "artifact.json", Artifact) if folder else None
+    if isinstance(source.task, Generator):
+        return build_generation(spec, source, artifact, job.out)
+    if folder and artifact:
         if spec.stream:
             return build_stream(spec, source, artifact, sibling, job.out)
         episode = source.task.driver.record()  # its driver feeds each graph, and so fits none

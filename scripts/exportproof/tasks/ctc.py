@@ -3,7 +3,6 @@
 import bisect
 import functools
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,6 +19,7 @@ from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis
 from exportproof.sources.pretrained import is_pretrained, load_model, load_part, read_json
+from exportproof.tasks import transcripts
 from exportproof.tasks.protocol import Encoded, Extras, Task
 from exportproof.tasks.seeded import Sizes
 
@@ -111,22 +111,12 @@ class Ctc(Task):
         equal = wanted[row] == given[row]
         problem = f'the transcript is "{given[row]}", where the reference has "{wanted[row]}"'
         metrics = {"transcripts_equal": float(equal)}
-        # A label transcribes the whole clip, so it says nothing of one that was cut.
-        words = len(_words(pair.label or "").split())
-        if pair.label and words and pair.notes.get("whole", True):
-            metrics |= {
-                "label_words": words,
-                "wer": _word_error_rate(pair.label, given[row]),
-                "reference_wer": _word_error_rate(pair.label, wanted[row]),
-            }
+        metrics |= transcripts.against_label(pair, wanted[row], given[row])
         return Answer(wanted[row], given[row], () if equal else (problem,), metrics)
 
     def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
         metrics, problems = super().summarise(answers)
-        if labelled := [answer.metrics for answer in answers if "wer" in answer.metrics]:
-            metrics["label_words"] = words = sum(case["label_words"] for case in labelled)
-            for name in ("wer", "reference_wer"):
-                metrics[name] = sum(case[name] * case["label_words"] for case in labelled) / words
+        metrics |= transcripts.over_all_labels(answers)
         if not any(answer.reference for answer in answers):
             problems.append(
                 "Every reference transcript is empty, so equal transcripts prove nothing. "
@@ -192,13 +182,3 @@ def _class_texts(count: int, notes: Mapping[str, Any]) -> list[str]:
 
 def _transcript(classes: Array, texts: Sequence[str]) -> str:
     return " ".join("".join(texts[c] for c, _ in itertools.groupby(classes)).split())
-
-
-def _words(text: str) -> str:
-    return " ".join(re.sub(r"[^\w']+", " ", text.casefold()).split())
-
-
-def _word_error_rate(label: str, transcript: str) -> float:
-    import jiwer
-
-    return float(jiwer.wer(_words(label), _words(transcript)))

@@ -1,5 +1,6 @@
 """What a task provides. Only `encode` has no default."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ from exportproof.tasks.seeded import Sizes, seeded_inputs
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+    from exportproof.formats.protocol import Exportable
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,52 @@ class Task(AnswerCheck):
                 "Neither the source nor the port declares its inputs. Give the model `cases`."
             )
         return Encoded(seeded_inputs(sizes.signature, sizes.axes, seed))
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How a source generates, and how large it is."""
+
+    new_tokens: int  # at most, for one case
+    context: int  # the most tokens that its decoder takes
+    longest_input: int | None  # the most that its encoder takes, where that reads text
+    window: int | None  # of sliding attention
+    weights: int
+    heads: int  # of its cache
+    head_size: int
+    padding: int  # the token
+    ends: tuple[int, ...]
+    banned: tuple[int, ...]  # tokens that it never chooses
+    banned_first: tuple[int, ...]
+    remark: str | None  # on the checkpoint's settings that greedy decoding leaves out
+
+
+class Generator(Task, ABC):
+    """A task whose answer comes a token at a time. It is not public.
+
+    Its `reference` is one pass over a prompt and the tokens after it, with no cache.
+    """
+
+    @abstractmethod
+    def decoding(self, module: "nn.Module") -> Decoding: ...
+
+    @abstractmethod
+    def prompted(self, module: "nn.Module", inputs: Arrays) -> dict[str, Array]:
+        """The inputs, with the tokens that the decoder starts from where there is an encoder."""
+
+    @abstractmethod
+    def generated(self, module: "nn.Module", inputs: Arrays, least: int, most: int) -> Array:
+        """The new tokens of the source's own greedy `generate()`."""
+
+    @abstractmethod
+    def stepper(self, module: "nn.Module") -> "Callable[[Mapping[str, Tensor]], dict[str, Tensor]]":
+        """The source with a new cache of its own: from new tokens to the next one's logits."""
+
+    @abstractmethod
+    def exportables(
+        self, module: "nn.Module", example: Arrays, cache: str, context: int | None
+    ) -> "dict[str, Exportable]":
+        """What the exporters trace, for a format that holds the cache in that way."""
 
 
 def arranged(task: Task, inputs: Arrays, signature: Signature) -> dict[str, Array]:

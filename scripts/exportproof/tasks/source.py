@@ -1,7 +1,7 @@
 """The source model and its task, rebuilt from a stored checkpoint."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from exportproof.sources.building import WEIGHTS, build, tensors_of
 from exportproof.sources.chance import seed_everything
 from exportproof.sources.specs import Code, ModelSpec
 from exportproof.tasks.loading import make_task
-from exportproof.tasks.protocol import Task
+from exportproof.tasks.protocol import Generator, Task
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -98,6 +98,10 @@ class Source:
                 f"but the source returns {', '.join(outputs)}."
             )
         return {name: outputs[name] for name in wanted or outputs}
+
+    def caller(self) -> "Callable[[Mapping[str, Tensor]], dict[str, Tensor]]":
+        """The source as a port. One that generates starts with an empty cache, and keeps it."""
+        return self.task.stepper(self.module) if isinstance(self.task, Generator) else self.outputs
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         from exportproof.sources.calling import to_arrays, to_tensors

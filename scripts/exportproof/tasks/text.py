@@ -12,7 +12,7 @@ from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError
 from exportproof.locations import SAMPLES
 from exportproof.signature import Axis, Input
-from exportproof.sources.pretrained import is_pretrained, load_part
+from exportproof.sources.pretrained import is_pretrained, load_part, load_tokenizer
 from exportproof.tasks.fields import field
 from exportproof.tasks.protocol import Encoded, Task
 
@@ -40,12 +40,7 @@ class TextTask(Task):
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        tokenizer = load_part(self, "AutoTokenizer")
-        # Where its files are missing, transformers makes one up, to which every word is unknown.
-        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-            raise ExportproofError(
-                "The checkpoint has no tokenizer. Save one into it, or use `task: tensors`."
-            )
+        tokenizer = load_tokenizer(self)
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
         return tokenizer

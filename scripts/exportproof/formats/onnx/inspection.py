@@ -38,13 +38,15 @@ def inspect(path: Path) -> Inspection:
         *unused_inputs(declared.name for declared in inputs if declared.name not in used),
         *(_fp16_range(model, path) if not missing and _is_fp16(model) else ()),
     ]
+    ops = Counter(node.op_type for node in graphs.all_nodes(model))
     return Inspection(
         inputs=inputs,
         outputs=tuple(value.name for value in graph.output),
         findings=tuple(findings),
-        ops=dict(sorted(Counter(node.op_type for node in graphs.all_nodes(model)).items())),
+        ops=dict(sorted(ops.items())),
         notes=tuple(entry.value for entry in model.metadata_props if entry.key == NOTE_KEY),
         precision=None if missing else held_precision(model, path),
+        left_padding="GroupQueryAttention" not in ops,  # it is told only each row's length
     )
 
 
