@@ -30,6 +30,7 @@ with without(RUNTIMES["mlx-lm"].unused):
 TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 BITS = {"int8": 8, "int4": 4}
 GROUPS = (64, 32)  # mlx-lm's default, and the smallest that MLX has
+OLDER_NAMES = {"n_positions": "n_ctx", "num_local_experts": "num_experts"}
 
 
 def convert(checkpoint: Path, options: ExportOptions, target: Path) -> None:
@@ -54,8 +55,8 @@ def _older_keys(config: dict[str, Any]) -> dict[str, Any]:
 
     Without them it would turn positions by its default angles, and say nothing.
     """
-    keys = {"n_ctx": config["n_positions"]} if "n_positions" in config else {}
     rope = config.get("rope_parameters") or {}
+    keys = {older: config[key] for key, older in OLDER_NAMES.items() if key in config}
     keys |= {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
     if rope.get("rope_type", "default") != "default":
         keys["rope_scaling"] = rope
