@@ -46,7 +46,7 @@ class Assignment:
             from exportproof.tasks.source import Source
 
             port = dataclasses.replace(self.port, source=Source.loads(self.source))
-            graphs = {MAIN: PortGraph(port, self.feeds)}
+            graphs = {MAIN: PortGraph(port, next(iter(graphs.values())).feeds)}
         return LoadedPort(graphs, BackendOptions(self.options, **changes), driver_of(self.episode))
 
 
