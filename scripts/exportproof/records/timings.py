@@ -42,6 +42,12 @@ class Speedup:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    p50: float
+    ci95: tuple[float, float]  # as a latency's
+
+
+@dataclass(frozen=True)
 class Timing:
     """One row on one workload. Every figure is derived from the stored samples."""
 
@@ -58,6 +64,11 @@ class Timing:
     runtime_peak_bytes: int | None = None
     speedup: Speedup | None = None  # None too where either side has only one process
     real_time_factor: float | None = None  # p50 over the length of the audio
+    # Of a generation, whose latency is that of the whole text.
+    prompt_tokens: int | None = None
+    new_tokens: int | None = None
+    first_token_ms: Estimate | None = None  # with the encoder, where there is one
+    tokens_per_second: Estimate | None = None  # after the first
 
 
 @dataclass(frozen=True)
@@ -95,6 +106,11 @@ class Process:
     turn: int = 0  # its place among all of the model's processes
     seconds: float = 0.0  # from its start to its exit
     other_cores: float = 0.0  # how many cores the rest of the machine kept busy meanwhile
+    first_tokens_ms: tuple[float, ...] = ()  # of a generation: that part of each of `counted_ms`
+
+    @property
+    def counted_ms(self) -> tuple[float, ...]:
+        return self.calls_ms or (self.first_call_ms,)
 
 
 @dataclass(frozen=True)
@@ -106,6 +122,7 @@ class Series:
     shapes: dict[str, tuple[int, ...]]
     audio_seconds: float | None
     processes: tuple[Process, ...]
+    tokens: tuple[int, int] | None = None  # as in its workload
 
 
 @dataclass(frozen=True)

@@ -186,6 +186,15 @@ class Generator(Task, ABC):
         """The source with a new cache of its own: from new tokens to the next one's logits."""
 
     @abstractmethod
+    def cached_call(
+        self, module: "nn.Module", inputs: Arrays, past: int, last: int, encodes: bool
+    ) -> Callable[[], dict[str, Array]]:
+        """One call that can be repeated: of a text's tokens after the `past` that are cached.
+
+        It gives the logits of the `last` so many, and runs an encoder only if it `encodes`.
+        """
+
+    @abstractmethod
     def exportables(
         self, module: "nn.Module", example: Arrays, cache: str, context: int | None
     ) -> "dict[str, Exportable]":

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from exportproof.records import files
 from exportproof.records.study import PlannedModel
 from exportproof.records.timings import (
     SAMPLES_FILE,
+    Estimate,
+    Process,
     RowSamples,
     RowTimings,
     Samples,
@@ -46,17 +50,17 @@ def row_timings(folder: Path, model: PlannedModel) -> dict[str, RowTimings]:
     }
 
 
-def _calls(series: Series) -> list[tuple[float, ...]]:
-    steady = [process.calls_ms for process in series.processes if process.calls_ms]
-    return steady or [(process.first_call_ms,) for process in series.processes]
+def _counted(series: Series) -> Sequence[Process]:
+    """A first call counts only where no process got any further."""
+    return [process for process in series.processes if process.calls_ms] or series.processes
 
 
 def _timing(series: Series, threads: int) -> Timing:
-    processes, steady = series.processes, latency(_calls(series))
+    processes, steady = series.processes, latency([p.counted_ms for p in _counted(series)])
     compiles = [p.compile_ms for p in processes if p.compile_ms is not None]
     peaks = [p.runtime_peak_bytes for p in processes if p.runtime_peak_bytes is not None]
     seconds = series.audio_seconds
-    return Timing(
+    timing = Timing(
         workload=series.workload,
         input_sha256=series.input_sha256,
         shapes=series.shapes,
@@ -69,6 +73,22 @@ def _timing(series: Series, threads: int) -> Timing:
         compile_ms=median(compiles) if compiles else None,
         runtime_peak_bytes=max(peaks, default=None),
         real_time_factor=steady.p50 / 1000 / seconds if seconds else None,
+    )
+    return _by_token(timing, _counted(series), *series.tokens) if series.tokens else timing
+
+
+def _by_token(timing: Timing, processes: Sequence[Process], prompt: int, new: int) -> Timing:
+    first, rate = latency([process.first_tokens_ms for process in processes]), None
+    if new > 1:
+        rest = latency([np.subtract(p.counted_ms, p.first_tokens_ms).tolist() for p in processes])
+        p50, high, low = ((new - 1) * 1000 / ms for ms in (rest.p50, *rest.ci95))
+        rate = Estimate(p50, (low, high))
+    return dataclasses.replace(
+        timing,
+        prompt_tokens=prompt,
+        new_tokens=new,
+        first_token_ms=Estimate(first.p50, first.ci95),
+        tokens_per_second=rate,
     )
 
 

@@ -59,6 +59,7 @@ class TimedRow:
                 e.workload.shapes,
                 e.workload.audio_seconds,
                 tuple(e.processes),
+                e.workload.tokens,
             )
             for e in self.entries
             if self.error is None

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from exportproof.backends.loading import read_inputs
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError
 from exportproof.parts import MAIN
+from exportproof.records.fixtures import FORCED
 from exportproof.records.timings import Process
 from exportproof.timing.checking import difference, tolerance_for
 from exportproof.timing.timer import (
@@ -48,21 +50,31 @@ class WholeEpisode:
 
     def __init__(self, port: LoadedPort, inputs: Path):
         self.port, self.inputs, self.once = port, load_arrays(inputs), dict[str, Arrays]()
+        self.ends: list[list[float]] = []  # of each episode: its start, and each call's end
 
     def bind(self) -> Call:
         self.port.reset()
-        return lambda: self.port.driver(self._call, self.inputs)
+        return self._episode
 
     def read(self, result: Any) -> Arrays:
         return result
 
+    def first_tokens_ms(self) -> list[float]:
+        """Of each generation so far. Every later token is one call."""
+        count = self.inputs[FORCED].shape[1]
+        return [(ends[-count] - ends[0]) * 1000 for ends in self.ends]
+
+    def _episode(self) -> Arrays:
+        self.ends.append([perf_counter()])
+        return self.port.driver(self._call, self.inputs)
+
     def _call(self, graph: str, inputs: Arrays) -> Arrays:
         """What runs once a stream is timed in the first episode only, and so in no steady one."""
-        if graph not in self.port.driver.once:
-            return self.port.call(graph, inputs)
-        if graph not in self.once:
-            self.once[graph] = self.port.call(graph, inputs)
-        return self.once[graph]
+        outputs = self.once.get(graph) or self.port.call(graph, inputs)
+        if graph in self.port.driver.once:
+            self.once[graph] = outputs
+        self.ends[-1].append(perf_counter())
+        return outputs
 
 
 def measure(
@@ -121,6 +133,9 @@ def measure(
                 f"Its {which} call did not give the outputs that were qualified: {found}. Look "
                 "for state or randomness in the port."
             )
+    firsts = []
+    if isinstance(subject, WholeEpisode) and row.episode and row.episode.generates:
+        firsts = subject.first_tokens_ms()[-(len(times) or 1) :]
     return Process(
         import_ms=imports.ms,
         load_ms=start_ms - imports.ms,
@@ -131,6 +146,7 @@ def measure(
         compile_ms=sum(compiling) if compiling else None,
         runtime_peak_bytes=max(runtime_peaks, default=None),
         rebound=rebound,
+        first_tokens_ms=tuple(firsts),
     )
 
 

@@ -1,7 +1,8 @@
 """A transformers model as it is: its greedy tokens, its logits for them, and its own cache."""
 
+import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -15,7 +16,7 @@ from exportproof.arrays import Array, Arrays
 from exportproof.drivers.generation import FREE, LOGITS, PIECE, prompt_name
 from exportproof.errors import ExportproofError
 from exportproof.records.fixtures import FORCED
-from exportproof.sources.calling import to_tensors
+from exportproof.sources.calling import to_arrays, to_tensors
 
 # What an application may do with the logits, each with the value at which it does nothing.
 STRATEGIES = {
@@ -105,9 +106,10 @@ def one_pass(module: Any, inputs: Mapping[str, Tensor]) -> Tensor:
 class Stepper:
     """The model with its own cache. A call takes the new tokens, and any encoder's inputs."""
 
-    def __init__(self, module: Any):
-        self.module = module
-        self.kept: dict[str, Any] = {"logits_to_keep": 1} if takes(module, "logits_to_keep") else {}
+    def __init__(self, module: Any, kept: Mapping[str, Any] | None = None, last: int = 1):
+        """It gives the logits of the `last` so many tokens."""
+        self.module, self.kept, self.last = module, dict(kept or {}), last
+        self.kept |= {"logits_to_keep": last} if takes(module, "logits_to_keep") else {}
 
     @torch.no_grad()
     def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -118,4 +120,24 @@ class Stepper:
         self.kept[name] = result[name]
         if self.module.config.is_encoder_decoder:
             self.kept["encoder_outputs"] = (result.encoder_last_hidden_state,)
-        return {LOGITS: result.logits[:, -1:]}
+        return {LOGITS: result.logits[:, -self.last :]}
+
+
+def cached_call(
+    module: Any, inputs: Arrays, past: int, last: int, encodes: bool
+) -> Callable[[], dict[str, Array]]:
+    given, name = to_tensors(inputs), prompt_name(inputs)
+
+    def between(start: int, end: int | None) -> dict[str, Tensor]:
+        part = {**given, name: given[name][:, start:end]}
+        if not module.config.is_encoder_decoder:
+            part["attention_mask"] = mask = given["attention_mask"][:, :end]
+            if takes(module, "position_ids"):
+                part["position_ids"] = (mask.cumsum(1) - 1).clamp(0)[:, start:]
+        return part
+
+    primed = Stepper(module)
+    if past or not encodes:
+        primed(between(0, past or 1))
+    kept = {n: value for n, value in primed.kept.items() if past or n == "encoder_outputs"}
+    return lambda: to_arrays(Stepper(module, copy.deepcopy(kept), last)(between(past, None)))

@@ -86,6 +86,13 @@ class GenerationTask(Generator):
 
         return eager.Stepper(module)
 
+    def cached_call(
+        self, module: "nn.Module", inputs: Arrays, past: int, last: int, encodes: bool
+    ) -> Callable[[], dict[str, Array]]:
+        from exportproof.tasks.generation import eager
+
+        return eager.cached_call(module, inputs, past, last, encodes)
+
     def exportables(
         self, module: "nn.Module", example: Arrays, cache: str, context: int | None
     ) -> "dict[str, Exportable]":
