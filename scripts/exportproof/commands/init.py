@@ -99,15 +99,15 @@ def _from_hub(repo: str, revision: str | None) -> Starter:
 
 
 def _from_folder(folder: Path, name: str, source: str, commit: str | None) -> Starter:
-    from exportproof.sources.inference import infer_task
+    from exportproof.sources.inference import best_task
     from exportproof.sources.pretrained import WITH_AUTO_MAP, read_settings
 
     has_code = any("auto_map" in read_settings(folder, file, dict) for file in WITH_AUTO_MAP)
-    return Starter(name, source, infer_task(folder), commit, has_code)
+    return Starter(name, source, best_task(folder), commit, has_code)
 
 
 def render(starter: Starter) -> str:
-    from exportproof.config.schema import DEFAULT_ARTIFACTS, DEFAULT_BACKENDS
+    from exportproof.config.schema import DEFAULT_ARTIFACTS, DEFAULT_BACKENDS, GENERATING_ARTIFACTS
 
     # A JSON string is valid YAML, and keeps a name like "no" or "1e5" from changing its type.
     model = [f"source: {json.dumps(starter.source, ensure_ascii=False)}"]
@@ -125,8 +125,10 @@ def render(starter: Starter) -> str:
         model += [f"# cases: {cases}  # {form}"]
     if entry.length:
         model += ["# length: {}  # of static artifacts, in {}".format(*entry.length)]
+    if entry.generates:
+        model += ["# max_new_tokens: 32  # for each case"]
     model += ["artifacts:"]
-    for name, settings in DEFAULT_ARTIFACTS.items():
+    for name, settings in (GENERATING_ARTIFACTS if entry.generates else DEFAULT_ARTIFACTS).items():
         pairs = ", ".join(f"{key}: {str(value).lower()}" for key, value in settings.items())
         model += [f"  {name}: {{{pairs}}}"]
     model += [

@@ -50,6 +50,7 @@ class Cause:
     node: Node | None
     detail: str = ""  # reads on from the kind and a colon
     among: int = 1  # where the node is only the last of several that cannot be told apart
+    is_clipped: bool = False  # by a static quantiser's range
 
     def __str__(self) -> str:
         where = "at node" if self.among <= 1 else f"in the {self.among} nodes that end at"
@@ -199,7 +200,7 @@ def _from_clipping(subgraph: Subgraph) -> Cause | None:
                 f"{percent(share)} of its values lie beyond the quantised range, {number(low)} to "
                 f"{number(high)}, and reach {number(peak(values))}"
             )
-            return Cause("overflow", node, detail)
+            return Cause("overflow", node, detail, is_clipped=True)
     return None
 
 

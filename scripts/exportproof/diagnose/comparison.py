@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from exportproof.arrays import Array, Arrays
+from exportproof.arrays import Array
 from exportproof.diagnose.causes import Subgraph, explain
 from exportproof.diagnose.figures import percent, relative_error
 from exportproof.diagnose.locating import GROSS, ROUNDING, Origin, Splices, locate
@@ -21,7 +21,6 @@ from exportproof.diagnose.trace import WEIGHTED, Node, Trace
 from exportproof.judge import fidelity
 from exportproof.judge.metrics import as_real
 from exportproof.records.verdicts import Diagnosis, LayerError
-from exportproof.tasks.source import Source
 
 MODEL = "(model)"  # the root's name in the series, as its path is empty
 # These prepare an input for the module that it goes into.
@@ -36,11 +35,11 @@ REPRODUCED = 0.25  # of the row's error: what a traced run must show to stand fo
 
 
 class Comparison:
-    def __init__(self, source: Source, inputs: Arrays, trace: Trace, symptom: Symptom):
+    def __init__(self, replay: Replay, trace: Trace, symptom: Symptom):
         self.trace, self.row = trace, symptom
         port = as_real(symptom.read(trace.values[symptom.output]))
         self.symptom = dataclasses.replace(symptom, port=port)
-        self.replay = Replay(source, inputs)
+        self.replay = replay
         self.scopes = Scopes(trace, self.replay.modules)
         self.matches, outputs = match(self.replay, self.scopes)
         self.own_output = outputs[symptom.expected.name]
@@ -98,7 +97,8 @@ class Comparison:
             place = _place(culprit, owners)
         return dataclasses.replace(
             blank,
-            explanation=f"{self._opening(traced)} It starts {place}{cause}{self._figures(origin)}",
+            explanation=f"{self._opening(traced)} It starts {place}{cause}{self._figures(origin)}"
+            + (" Calibrate it on inputs like the real ones." if cause.is_clipped else ""),
             culprit=culprit or None,
             node=cause.node.name if cause.node else None,
             cause=cause.kind,

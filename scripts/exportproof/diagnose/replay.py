@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from exportproof.arrays import Array, Arrays
-from exportproof.tasks.source import Source
+from exportproof.arrays import Array
+from exportproof.diagnose.subject import SourceCall
 
 
 class ModuleCall(NamedTuple):
@@ -44,9 +44,8 @@ Visitor = Callable[[TracePoint, Array], Array | None]
 class Replay:
     """The first run finds the points. Later runs know them again by their first role."""
 
-    def __init__(self, source: Source, inputs: Arrays):
-        self.source, self.inputs = source, inputs
-        self.modules = dict(source.module.named_modules())
+    def __init__(self, model: nn.Module, call: SourceCall):
+        self.call, self.modules = call, dict(model.named_modules())
         self.points: list[TracePoint] = []
         self._by_role: dict[Role, TracePoint] = {}
 
@@ -62,7 +61,7 @@ class Replay:
                     enter = partial(run.enter, path)
                     hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
                     hooks.enter_context(module.register_forward_hook(run.leave))
-            return self.source.run(self.inputs)
+            return self.call()
 
     def is_leaf(self, path: str) -> bool:
         return all(name == "parametrizations" for name, _ in self.modules[path].named_children())

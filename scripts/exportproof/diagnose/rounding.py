@@ -37,7 +37,7 @@ class Roundings:
     def first_departure(self) -> Origin | None:
         """The first module that is off by more than its rounding, so that the output shows it."""
         self._follow(self._keep)
-        with in_fp64(self.replay.source.module):
+        with in_fp64(self.replay.modules[""]):
             suspects = self._suspects()
             self.is_complete = len(suspects) <= MOST_SUSPECTS
             for position in suspects[:MOST_SUSPECTS]:

@@ -3,13 +3,16 @@
 import dataclasses
 import tempfile
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from exportproof import parts
 from exportproof.arrays import load_arrays
 from exportproof.diagnose.episodes import in_words, replayed
+from exportproof.diagnose.subject import Subject
 from exportproof.diagnose.symptom import Symptom, examine
+from exportproof.diagnose.tokens import WrongToken, at_token, where_to_look
 from exportproof.diagnose.trace import Trace, Values
 from exportproof.errors import describe
 from exportproof.judge.gates import gates_for
@@ -40,7 +43,8 @@ class FailingRow:
         if folders.artifact and artifact and artifact.file and artifact.baseline != "source":
             source.weights = folders.artifact / artifact.file  # as the reference had them
         self.run = files.read(folders.run / "run.json", Run)
-        gates = gates_for(self.row.port.precision, backend.options.dtype, {})
+        self.generates = bool(self.row.fixture.episode and self.row.fixture.episode.generates)
+        gates = gates_for(self.row.port.precision, backend.options.dtype, {}, self.generates)
         self.judge = Judge(self.row.fixture, gates, rules, source.task)
         self.held = held_precision(artifact, gates)
 
@@ -59,19 +63,42 @@ class FailingRow:
             agrees = seen.is_plainly_exact if is_fp32 else symptom and symptom.is_fp32_rounding
             if symptom is None or agrees or self._fails_without_outputs():
                 return self._agreement(symptom)
+        if self.generates:
+            found = self._traced(at_token(symptom), partial(self._wrong_token, symptom), scratch)
+            text = found.explanation + where_to_look(symptom)
+            # One call says nothing of the fidelity of all the rest.
+            return dataclasses.replace(
+                found, explanation=text, sample=symptom.sample.name, fidelity=None
+            )
         if fixture.episode:
             return self._of_episode(symptom, fixture.episode.step, scratch)
+        found = self._traced(symptom, lambda _: self._only_call(symptom), scratch)
+        is_unsure = found.fidelity == "exact" and seen.is_partial
+        return dataclasses.replace(found, fidelity=None) if is_unsure else found
+
+    def _traced(
+        self, symptom: Symptom, subject_in: Callable[[Path], Subject], scratch: Path
+    ) -> Diagnosis:
         if reason := self._why_not_traced(symptom):
             return Diagnosis(f"{symptom}. {reason}", sample=symptom.sample.name)
         try:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                found = self._from_inside(symptom, Values(Path(folder)))
+                return self._from_inside(subject_in(Path(folder)), Values(Path(folder)))
         except Exception as error:  # the verdict stands without it
             traceback.print_exc()
             text = f"{symptom}. Its inner values could not be compared: {describe(error, 200)}"
             return Diagnosis(text, sample=symptom.sample.name)
-        is_unsure = found.fidelity == "exact" and seen.is_partial
-        return dataclasses.replace(found, fidelity=None) if is_unsure else found
+
+    def _only_call(self, symptom: Symptom) -> Subject:
+        file = self.row.inputs / symptom.sample.file
+        inputs = {n: a for n, a in load_arrays(file).items() if n not in self.row.fixture.supplied}
+        return Subject(self.row, file, partial(self.source.run, inputs), symptom)
+
+    def _wrong_token(self, symptom: Symptom, folder: Path) -> Subject:
+        from exportproof.diagnose.locating import GROSS, ROUNDING
+
+        token = WrongToken(self.row, self.source, symptom, folder, self.timeout)
+        return token.subject(GROSS * ROUNDING[self.judge.gates.precision])
 
     def _of_episode(self, symptom: Symptom, word: str, scratch: Path) -> Diagnosis:
         found, text = Diagnosis(""), in_words(symptom, word)
@@ -121,14 +148,13 @@ class FailingRow:
             return "The reference is not a source model, so there are no layers to compare with."
         return None
 
-    def _from_inside(self, symptom: Symptom, values: Values) -> Diagnosis:
+    def _from_inside(self, subject: Subject, values: Values) -> Diagnosis:
         from exportproof.diagnose.comparison import Comparison
+        from exportproof.diagnose.replay import Replay
 
-        file = self.folders.fixture / "inputs" / symptom.sample.file
-        inputs = {n: a for n, a in load_arrays(file).items() if n not in self.row.fixture.supplied}
         tracer = parts.module(str(self.row.runtime.tracer))
-        trace: Trace = tracer.trace(self.row, file, values, self.timeout)
-        comparison = Comparison(self.source, inputs, trace, symptom)
+        trace: Trace = tracer.trace(subject.row, subject.file, values, self.timeout)
+        comparison = Comparison(Replay(self.source.module, subject.source), trace, subject.symptom)
         gates = gates_for(self.held, "float32", {}) if self.held else self.judge.gates
         found = comparison.diagnosis(gates.precision, trace.where)
         text = found.explanation
@@ -143,11 +169,11 @@ class FailingRow:
             return f" The file holds {self.held} values, so write `precision: {self.held}`."
         if artifact is None or found.cause in (None, "different arithmetic"):
             return ""
-        if self.judge.gates.precision == "quantised":
-            if found.cause == "overflow" and artifact.foreign:
-                return " Calibrate it on inputs like the real ones."
+        # An overflow or underflow is FP16's, in which a quantised port computes too.
+        if self.judge.gates.precision == "quantised" and found.cause == "lost precision":
             return " Try a precision with more bits."
-        if self.judge.gates.precision == "fp32" or artifact.repair:
+        graphs = (artifact, *artifact.graphs.values())
+        if self.judge.gates.precision == "fp32" or any(graph.repair for graph in graphs):
             return ""
         if FORMATS[artifact.format].searches(artifact.precision) and not artifact.foreign:
             return " Try keep_fp32: auto."

@@ -21,7 +21,7 @@ REPORTS = (
     *("tables/methods.md", "tables/methods.tex"),
 )
 TABLES = (
-    *("parity", "recommendations", "latency", "memory"),
+    *("parity", "recommendations", "generation", "latency", "memory"),
     *("placement", "ops", "pipelines", "stages"),
 )
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import jinja2
 
 from exportproof.records.summary import Recommendation, Row
-from exportproof.records.verdicts import Diagnosis, SampleResult
-from exportproof.report import figures, prose, tables, wording
+from exportproof.records.verdicts import SampleResult
+from exportproof.report import charts, figures, prose, tables, wording
 from exportproof.report.collecting import Report, RowRecords
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -28,15 +28,7 @@ class ShownCase:
     text: str | None  # the start of what the model was given, where that is text
     reference: list[tuple[str, bool]]  # runs of words, and whether the other side differs there
     port: list[tuple[str, bool]]
-
-
-@dataclass(frozen=True)
-class Layers:
-    """Error by layer on a logarithmic scale. Heights run from 0 to 100."""
-
-    bars: list[tuple[str, float, float, str]]  # its tooltip, height, own height and CSS class
-    ticks: list[tuple[str, float]]
-    culprit: str | None
+    kl: charts.Chart | None
 
 
 @dataclass(frozen=True)
@@ -45,7 +37,7 @@ class ShownRow:
     row: Row
     stored: RowRecords
     cases: list[ShownCase]
-    layers: Layers | None
+    layers: charts.Chart | None
 
 
 @dataclass(frozen=True)
@@ -84,7 +76,7 @@ def page(report: Report, drawn: Mapping[str, bytes]) -> str:
 
 def _sections(report: Report, drawn: Mapping[str, bytes]) -> list[ModelSection]:
     entries = [
-        ShownRow(f"row-{i}", row, stored, _worst_cases(stored), _layers(stored.diagnosis))
+        ShownRow(f"row-{i}", row, stored, _worst_cases(stored), charts.by_layer(stored.diagnosis))
         for i, (row, stored) in enumerate(report.rows(), 1)
     ]
     best = {(found.model, found.host): found for found in report.summary.recommendations}
@@ -131,7 +123,7 @@ def _worst_cases(stored: RowRecords) -> list[ShownCase]:
         start = (
             text[:MOST_LETTERS] + "…" * (len(text) > MOST_LETTERS) if type(text) is str else None
         )
-        cases.append(ShownCase(result, error(result), start, *sides))
+        cases.append(ShownCase(result, error(result), start, *sides, charts.by_token(result)))
     return cases
 
 
@@ -145,27 +137,3 @@ def _side_by_side(one: str, other: str) -> tuple[list[tuple[str, bool]], list[tu
         [(" ".join(left[a:b]), tag != "equal") for tag, a, b, _, _ in spans if a < b],
         [(" ".join(right[a:b]), tag != "equal") for tag, _, _, a, b in spans if a < b],
     )
-
-
-def _layers(diagnosis: Diagnosis | None) -> Layers | None:
-    if diagnosis is None or len(diagnosis.layers) < 2:
-        return None
-    positive = [figures.drawable(at.error) for at in diagnosis.layers if at.error] or [1.0]
-    high = math.ceil(math.log10(max(positive)))
-    low = max(math.floor(math.log10(min(positive))) - 1, high - 12)
-
-    def height(value: float | None) -> float:
-        part = (math.log10(value) - low) / (high - low) if value else 0.0
-        return round(100 * min(max(part, 0.0), 1.0), 1)
-
-    culprit, bars = figures.culprit_at(diagnosis), []
-    for i, layer in enumerate(diagnosis.layers):
-        if layer.error is None:
-            tooltip, whole, kind = f"{layer.name}: not finite", 100.0, "broken"
-        else:
-            tooltip = f"{layer.name}: {wording.number(layer.error)}"
-            whole, kind = height(layer.error), "whole"
-        bars.append((tooltip, whole, height(layer.own_error), "culprit" if i == culprit else kind))
-    powers = range(high, low, -math.ceil((high - low) / 4))
-    ticks = [(f"{10.0**power:g}", height(10.0**power)) for power in powers]
-    return Layers(bars, ticks, None if culprit is None else diagnosis.layers[culprit].name)

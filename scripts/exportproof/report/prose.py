@@ -21,6 +21,11 @@ REFERENCES = {
     "dequantised": "PyTorch on the artifact's own dequantised weights",
     "itself": "PyTorch on the weights of the file that stands in for the source",
 }
+FORCING = (
+    " The source's greedy tokens were fed to each artifact one at a time, and the logits of every "
+    "step were compared with one pass of the source that had no cache. Below FP32, a limit on SNR "
+    "applied only to logits too flat for KL to tell."
+)
 
 
 def methods(report: Report) -> str:
@@ -92,9 +97,10 @@ def _subject(name: str, records: Sequence[RowRecords]) -> str:
     references = dict.fromkeys(filter(None, (REFERENCES.get(f.reference or "") for f in fixtures)))
     if not references:
         return f"The artifacts of {subject} were run on {inputs}, with no reference to compare to."
+    generates = any(fixture.episode and fixture.episode.generates for fixture in fixtures)
     return (
         f"The artifacts of {subject} were compared with {' or '.join(references)}, on exactly the "
-        f"same tensors: {inputs}."
+        f"same tensors: {inputs}.{FORCING * generates}"
     )
 
 

@@ -1,10 +1,10 @@
 """The tables of a report. Each says which of its figures were emulated, planned or estimated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from exportproof.records.summary import Row
-from exportproof.records.timings import Timing
+from exportproof.records.timings import Estimate, Timing
 from exportproof.report import wording
 from exportproof.report.collecting import Report
 from exportproof.report.markup import Column, Table, lines_of
@@ -27,8 +27,8 @@ NAMING = [
 def whole(report: Report, most_ops: int | None = None) -> list[Table]:
     """Every table that has a line. tables/ holds each in three formats."""
     by_model = [metrics_of(report, model) for model in report.by_model]
-    tables = [parity(report), recommendations(report), *by_model, latency(report)]
-    tables += [start_up(report), pipelines(report.summary), stages(report.summary)]
+    tables = [parity(report), recommendations(report), *by_model, generation(report)]
+    tables += [latency(report), start_up(report), pipelines(report.summary), stages(report.summary)]
     tables += [placement(report), ops(report, most_ops)]
     return [table for table in tables if table.lines]
 
@@ -83,13 +83,40 @@ def metrics_of(report: Report, model: str) -> Table:
     """A table for each model, as tasks have different metrics."""
     rows = [row for row in report.by_model[model].summary.rows if row.metrics]
     names = dict.fromkeys(name for row in rows for name in row.metrics)
-    columns = [
-        Column(name, _metric_title(name), _metric, lambda row, name=name: row.metrics.get(name))
-        for name in names
-    ]
+    columns = list(map(_of_metric, names))
     title = f"Task metrics of {model}"
     caption = "Over all cases. Metrics named after the reference are its own."
     return _table(report, f"metrics-{model}", title, caption, columns, [(row,) for row in rows])
+
+
+def generation(report: Report) -> Table:
+    """What a choice of precision rests on, side by side. A row has a line for each workload."""
+    names = ("mean_kl", "p99_kl", "top1_agreement", "perplexity_ratio", "same_text")
+    columns = [Column("size_bytes", "Size", wording.size), *map(_of_metric, names)]
+    for key, title in (("prompt_tokens", "Prompt"), ("new_tokens", "New tokens")):
+        columns.append(Column(key, title, number, lambda r, t, key=key: t and getattr(t, key)))
+    columns += _estimated("first_token_ms", "First token (ms)")
+    columns += _estimated("tokens_per_second", "Tokens a second")
+    caption = (
+        "KL is of the port from the source, in nats, over the source's tokens forced through the "
+        "port's own cache. Same text is the share of cases in which the port, left to itself, "
+        "writes the source's. Speeds are medians with their 95% intervals, of native rows only."
+    )
+    rows = [row for row in report.summary.rows if "mean_kl" in row.metrics]
+    entries = [(row, timing) for row in rows for timing in row.timings or [None]]
+    return _table(report, "generation", "Generation", caption, columns, entries)
+
+
+def _estimated(key: str, title: str) -> list[Column]:
+    def column(name: str, part: Callable[[Estimate], object]) -> Column:
+        return Column(name, value=lambda r, t: t and getattr(t, key) and part(getattr(t, key)))
+
+    return [
+        Column("", title, wording.estimate, lambda r, t: t and getattr(t, key)),
+        column(key, lambda found: found.p50),
+        column(f"{key}_low", lambda found: found.ci95[0]),
+        column(f"{key}_high", lambda found: found.ci95[1]),
+    ]
 
 
 def latency(report: Report) -> Table:
@@ -250,11 +277,15 @@ def _pairs(values: dict[str, Any]) -> str | None:
     return ", ".join(f"{name} {value}" for name, value in values.items()) or None
 
 
+def _of_metric(name: str) -> Column:
+    return Column(name, _metric_title(name), _metric, lambda row, *_: row.metrics.get(name))
+
+
 def _metric(value: float) -> str:
     return wording.share(value) if 0.99 < value <= 1 else number(value)
 
 
 def _metric_title(name: str) -> str:
-    words = [word.upper() if word in ("wer", "snr", "psnr") else word for word in name.split("_")]
-    title = " ".join(words)
+    spelt = {word: word.upper() for word in ("wer", "snr", "psnr", "kl")} | {"top1": "top-1"}
+    title = " ".join(spelt.get(word, word) for word in name.split("_"))
     return title[:1].upper() + title[1:]

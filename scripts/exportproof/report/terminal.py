@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from exportproof.records.summary import Row, Summary
@@ -13,22 +13,25 @@ MOST_REASONS = 2
 MOST_NOTES = 3
 MOST_WARNINGS = 6
 LONGEST_NAME = 24
-HEADER = ("artifact", "backend", "verdict", "max error", "size", "p50 ms")
+WORDS, ALWAYS = 3, 5  # how many columns hold words, and how many are shown though they are empty
 COLOURS = {"pass": "32", "fail": "1;31", "error": "1;31", "unchecked": "33", "unavailable": "2"}
 
 
 def terminal_report(summary: Summary, results: Path, colour: bool = False) -> str:
-    timed = any(row.latency_ms for row in summary.rows)
-    table = [HEADER, *map(_cells, summary.rows)]
-    widths = [max(len(cells[i]) for cells in table) for i in range(len(HEADER) - (not timed))]
+    cells = [_cells(row) for row in summary.rows]
+    widths = {title: max(len(own[title]) for own in cells) for title in (cells or [{}])[0]}
+    widths = {title: max(width, len(title)) for title, width in widths.items()}
     lines = []
     for (model, host), group in itertools.groupby(summary.rows, lambda r: (r.model, r.host)):
         rows = list(group)
+        filled = {title for row in rows for title, cell in _cells(row).items() if cell}
+        shown = {t: w for i, (t, w) in enumerate(widths.items()) if i < ALWAYS or t in filled}
         lines += ["", f"{model} on {host}" if summary.several_hosts else model]
-        lines.append(_line(HEADER, widths, "2" if colour else None))
+        header = _line({title: title for title in shown}, shown, None)
+        lines.append(_painted(header, "2") if colour else header)
         said: dict[object, Row] = {}
         for row in rows:
-            lines.append(_line(_cells(row), widths, COLOURS[row.verdict] if colour else None))
+            lines.append(_line(_cells(row), shown, COLOURS[row.verdict] if colour else None))
             lines += _details(row, said)
         lines += _footnotes(rows)
     lines.append("")
@@ -44,28 +47,31 @@ def terminal_report(summary: Summary, results: Path, colour: bool = False) -> st
     return "\n".join([*lines, f"Report: {results / 'report.html'}"])
 
 
-def _cells(row: Row) -> tuple[str, ...]:
+def _cells(row: Row) -> dict[str, str]:
     optional = row.verdict in ("fail", "error") and not row.required
-    return (
-        _clipped(row.artifact),
-        _clipped(row.backend),
-        wording.verdict(row) + ("*" if optional else ""),
-        wording.error(row),
-        "" if row.size_bytes is None else wording.size(row.size_bytes),
-        "" if row.latency_ms is None else wording.number(row.latency_ms.p50),
-    )
+    rate = row.timings[0].tokens_per_second if row.timings else None
+    kl, same = row.metrics.get("mean_kl"), row.metrics.get("same_text")
+    return {
+        "artifact": _clipped(row.artifact),
+        "backend": _clipped(row.backend),
+        "verdict": wording.verdict(row) + ("*" if optional else ""),
+        "max error": wording.error(row),
+        "size": "" if row.size_bytes is None else wording.size(row.size_bytes),
+        "p50 ms": wording.number(row.latency_ms.p50) if row.latency_ms and not rate else "",
+        "mean KL": "" if kl is None else wording.number(kl),
+        "same text": "" if same is None else f"{round(same * row.cases)} of {row.cases}",
+        "tokens/s": wording.number(rate.p50) if rate else "",
+    }
 
 
-def _line(cells: Sequence[str], widths: Sequence[int], colour: str | None) -> str:
-    padded = [
-        cell.ljust(width) if i < 3 else cell.rjust(width)
-        for i, (cell, width) in enumerate(zip(cells, widths, strict=False))
-    ]
-    if colour and cells is HEADER:
-        return _painted("  " + "  ".join(padded), colour)
+def _line(cells: Mapping[str, str], widths: Mapping[str, int], colour: str | None) -> str:
+    padded = {
+        title: cells[title].ljust(width) if i < WORDS else cells[title].rjust(width)
+        for i, (title, width) in enumerate(widths.items())
+    }
     if colour:
-        padded[2] = _painted(padded[2], colour)
-    return ("  " + "  ".join(padded)).rstrip()
+        padded["verdict"] = _painted(padded["verdict"], colour)
+    return ("  " + "  ".join(padded.values())).rstrip()
 
 
 def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:

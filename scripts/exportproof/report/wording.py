@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from exportproof.records.artifacts import Repair
 from exportproof.records.summary import Recommendation, Row, Summary
-from exportproof.records.timings import Latency, Speedup
+from exportproof.records.timings import Estimate, Latency, Speedup
 from exportproof.records.verdicts import Decider, Gates
 
 VERDICTS = ("pass", "fail", "error", "unchecked", "unavailable")
@@ -52,6 +52,10 @@ def interval(bounds: Sequence[float]) -> str:
 
 def latency(measured: Latency) -> str:
     return f"{number(measured.p50)} ms ({interval(measured.ci95)})"
+
+
+def estimate(measured: Estimate) -> str:
+    return f"{number(measured.p50)} ({interval(measured.ci95)})"
 
 
 def speedup(measured: Speedup) -> str:
@@ -121,6 +125,8 @@ def tally(summary: Summary) -> str:
 
 def limits(gates: Gates) -> str:
     parts = [] if gates.atol is None else [f"atol {gates.atol:g}", f"rtol {gates.rtol or 0:g}"]
+    kl = {"mean": gates.max_mean_kl, "99th percentile of": gates.max_p99_kl}
+    parts += [f"{name} KL ≤ {limit:g}" for name, limit in kl.items() if limit is not None]
     parts += [f"SNR ≥ {gates.min_snr_db:g} dB", f"argmax agreement ≥ {gates.min_agreement:g}"]
     if gates.max_probability_error is not None:
         parts.append(f"probability error ≤ {gates.max_probability_error:g}")

@@ -9,7 +9,23 @@ from exportproof.sources.pretrained import read_settings
 OWN_LAYOUTS = {"rl_agent_config.json": "decision", "gliner_config.json": "label-scoring"}
 TOKENIZERS = ("tokenizer*.json", "vocab.*", "*.model")
 PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+TRANSLATING = ("ForConditionalGeneration", "MTModel", "WithLMHeadModel", "EncoderDecoderModel")
 SENTENCE_MODULES = {"Transformer", "Pooling", "Dense", "Normalize"}
+
+
+def best_task(folder: Path) -> str:
+    """With the tasks that a config must name, as one that names none has to keep its meaning."""
+    task, config = infer_task(folder), read_settings(folder, "config.json", dict)
+    if task != "tensors" or not _has_file(folder, *TOKENIZERS):
+        return task
+    if _has_head(config, "ForCausalLM", "LMHeadModel"):
+        return "text-generation"
+    if not (config.get("is_encoder_decoder") and _has_head(config, *TRANSLATING)):
+        return task
+    processors = [read_settings(folder, name, dict) for name in PROCESSORS]
+    if any("sampling_rate" in own.get("feature_extractor", own) for own in processors):
+        return "speech-to-text"
+    return task if any(processors) else "text-generation"
 
 
 def infer_task(folder: Path) -> str:
@@ -17,28 +33,20 @@ def infer_task(folder: Path) -> str:
     if marked := [task for name, task in OWN_LAYOUTS.items() if (folder / name).is_file()]:
         return marked[0]
     config = read_settings(folder, "config.json", dict)
-    classes = [*(config.get("architectures") or ()), *config.get("auto_map", {})]
-
-    def has_head(*heads: str) -> bool:
-        return any(name.endswith(heads) for name in classes)
-
-    def has_file(*patterns: str) -> bool:
-        return any(any(folder.glob(pattern)) for pattern in patterns)
-
     unet = read_settings(folder, "unet/config.json", dict) or config
     if unet.get("_class_name") == "UNet2DConditionModel":
         return "denoiser"
     if {"Transformer", "Pooling"} <= set(map(module_kind, modules_of(folder))) <= SENTENCE_MODULES:
         return "embedding"
-    if has_file(*PROCESSORS):
-        if has_head("ForCTC"):
+    if _has_file(folder, *PROCESSORS):
+        if _has_head(config, "ForCTC"):
             return "ctc"
-        if has_head("ForImageClassification", "ForImageClassificationWithTeacher"):
+        if _has_head(config, "ForImageClassification", "ForImageClassificationWithTeacher"):
             return "image-classification"
     # Audio classifiers have this head too, and a feature extractor.
-    elif has_head("ForSequenceClassification") and has_file(*TOKENIZERS):
+    elif _has_head(config, "ForSequenceClassification") and _has_file(folder, *TOKENIZERS):
         return "text-classification"
-    return "ctc" if "AutoModelForCTC" in classes else "tensors"
+    return "ctc" if _has_head(config, "AutoModelForCTC") else "tensors"
 
 
 def modules_of(folder: Path) -> list[dict[str, Any]]:
@@ -48,3 +56,12 @@ def modules_of(folder: Path) -> list[dict[str, Any]]:
 
 def module_kind(module: Mapping[str, Any]) -> str:
     return str(module.get("type")).rpartition(".")[2]
+
+
+def _has_head(config: Mapping[str, Any], *heads: str) -> bool:
+    classes = [*(config.get("architectures") or ()), *config.get("auto_map", {})]
+    return any(name.endswith(heads) for name in classes)
+
+
+def _has_file(folder: Path, *patterns: str) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)

@@ -15,6 +15,7 @@ from exportproof.records import files
 from exportproof.records.fixtures import Checkpoint
 from exportproof.sources.building import WEIGHTS, build, tensors_of
 from exportproof.sources.chance import seed_everything
+from exportproof.sources.inference import best_task
 from exportproof.sources.specs import Code, ModelSpec
 from exportproof.tasks.loading import make_task
 from exportproof.tasks.protocol import Generator, Task
@@ -54,7 +55,14 @@ class Source:
     def task(self) -> Task:
         folder = self.checkpoint / "files" if self.checkpoint else None
         options = {**self.spec.options, **self.spec.option_files}
-        return make_task(self.task_name, folder, options, self.spec.trust_remote_code)
+        task = make_task(self.task_name, folder, options, self.spec.trust_remote_code)
+        is_unnamed = self.spec.task is None and self.task_name == ANY_TASK
+        if folder and is_unnamed and (better := best_task(folder)) != ANY_TASK:
+            task.warnings.append(
+                f"With no `task`, this is checked as bare tensors, one call at a time. Write "
+                f"`task: {better}` to check it as it is used."
+            )
+        return task
 
     @functools.cached_property
     def module(self) -> "nn.Module":

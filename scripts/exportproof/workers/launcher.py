@@ -1,5 +1,7 @@
 """Start a row in a fresh process, which imports only its own runtime."""
 
+import copy
+import dataclasses
 import subprocess
 import sys
 import tempfile
@@ -76,6 +78,15 @@ class Launcher:
             spec.name: Feed(self.fixture.feeds[spec.name], spec.dtype, not spec.takes(()))
             for spec in inspection.inputs
         }
+
+    def of_graph(self, name: str) -> "Launcher":
+        """One graph of an episode, as a row of single calls whose inputs have its own names."""
+        assert self.artifact is not None
+        graph, single = self._graphs()[name], copy.copy(self)
+        single.artifact, single.port = self.artifact.graphs.get(name, self.artifact), graph.port
+        feeds = {name: name for name in graph.feeds or ()}
+        single.fixture = dataclasses.replace(self.fixture, episode=None, feeds=feeds)
+        return single
 
     def run_samples(
         self, schedule: Sequence[tuple[Sample, str]], folder: Path, timeout: float

@@ -37,6 +37,7 @@ class OnnxTrace(Trace):
         if self._model.functions:
             self._model = onnx.inliner.inline_local_functions(self._model)
         graph = self._model.graph
+        _open_chosen_branches(graph, inputs)
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._protos: list[NodeProto] = []
         needed = graphs.needed(graph)
@@ -131,6 +132,25 @@ class OnnxTrace(Trace):
                 tensor.raw_data = file.read(int(entries.get("length") or -1))
             tensor.data_location = TensorProto.DEFAULT
             del tensor.external_data[:]
+
+
+def _open_chosen_branches(graph: onnx.GraphProto, inputs: Arrays) -> None:
+    """A merged decoder is one `If` on an input, which would hide all its values."""
+    nodes = []
+    for node in graph.node:
+        if node.op_type != "If" or node.input[0] not in inputs:
+            nodes.append(node)
+            continue
+        taken = "then_branch" if inputs[node.input[0]].item() else "else_branch"
+        branch = helper.get_node_attr_value(node, taken)
+        graph.initializer.extend(branch.initializer)
+        names = zip((value.name for value in branch.output), node.output, strict=True)
+        nodes += [
+            *branch.node,
+            *(helper.make_node("Identity", [a], [b]) for a, b in names if a != b),
+        ]
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def _scope(proto: NodeProto) -> tuple[str, ...] | None:
