@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 from exportproof.errors import ExportproofError
@@ -88,6 +89,18 @@ def test_fp16_leaves_in_fp32_what_must_be_and_what_only_counts_positions(tmp_pat
     inputs = {"x": np.ones((1, 1, 3000), np.float32)}
     expected = reference(model.module, inputs)["output"]
     np.testing.assert_allclose(run(path, inputs)["output"], expected, atol=2e-3)
+
+
+def test_fp16_takes_a_norms_statistics_and_the_angles_of_given_positions_in_fp32(tmp_path):
+    def function(x, positions):
+        angles = positions[..., None].float() * torch.tensor([1.0, 0.3])
+        return x * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + 1e-5) * angles.cos()
+
+    inputs = {"x": np.float32([[20_000, -900], [1, 2]]), "positions": np.array([2049, 7001])}
+    model = of_function(function, **inputs)
+    literal = ReferenceEvaluator(str(export("onnx", model, tmp_path, "fp16")))  # it rounds each op
+    expected = reference(model.module, inputs)["output"]
+    np.testing.assert_allclose(literal.run(None, inputs)[0], expected, atol=3e-3)
 
 
 def test_weights_beyond_the_limit_go_to_one_file_beside_the_model(tmp_path, monkeypatch):

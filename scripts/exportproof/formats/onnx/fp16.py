@@ -4,7 +4,7 @@ onnxruntime's converter clamps constants to ±65,504, which changes the model, a
 every export to the runtime's version. Here a constant is rounded as `Tensor.half()` rounds it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx
@@ -12,14 +12,16 @@ import onnx_ir as ir
 
 FP32, FP16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 SMALLEST_WEIGHT = 1024  # values; a table of rotary frequencies is smaller
+NORM_OPS = ("Add", "Cast", "ReduceMean", "Pow", "Mul")
 
 
 def to_fp16(model: ir.Model, kept: Collection[ir.Node]) -> None:
     """Lower in place, with a cast back to FP32 after each node. The caller drops unused casts."""
     graph = model.graph
     halves: dict[ir.Value, ir.Value] = {}
-    for node in _data_path(graph):
-        if node in kept or _turns_a_weight_for(node, kept):
+    wide = {*_angles(graph), *_mean_squares(graph)}
+    for node in _data_path(graph, graph.inputs):
+        if node in kept or node in wide or _turns_a_weight_for(node, kept):
             continue
         inputs, outputs = _lowerable(node, model.opset_imports[""])
         for index in inputs:
@@ -33,14 +35,14 @@ def to_fp16(model: ir.Model, kept: Collection[ir.Node]) -> None:
             halves[_widen(graph, half, node)] = half
 
 
-def _data_path(graph: ir.Graph) -> list[ir.Node]:
-    """The nodes that depend on an input's values or on a weight.
+def _data_path(graph: ir.Graph, given: Iterable[ir.Value]) -> list[ir.Node]:
+    """The nodes that depend on the values of the given inputs, or on a weight.
 
     The others work out positions from sizes: rotary angles, distance buckets. A static export
     folds them in FP32, so a dynamic one must not round them either.
     """
     nodes = []
-    data = set(graph.inputs)
+    data = set(given)
     for node in graph:
         inputs = [value for value in node.inputs if value is not None]
         branches = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
@@ -49,6 +51,40 @@ def _data_path(graph: ir.Graph) -> list[ir.Node]:
             if node.op_type not in ("Shape", "Size"):
                 data.update(node.outputs)
     return nodes
+
+
+def _angles(graph: ir.Graph) -> set[ir.Node]:
+    """Sines and cosines of integer inputs, and what leads to them.
+
+    FP16 would have the angle of position 2,000 wrong by up to half a radian.
+    """
+    reals = (value for value in graph.inputs if value.dtype and value.dtype.is_floating_point())
+    data = set(_data_path(graph, reals))
+    angles: set[ir.Node] = set()
+    for node in reversed(graph):
+        is_wanted = node.op_type in ("Sin", "Cos") or not angles.isdisjoint(node.successors())
+        if is_wanted and node not in data and node.op_type not in ("Shape", "Size"):
+            angles.add(node)
+    return angles
+
+
+def _mean_squares(graph: ir.Graph) -> Iterator[ir.Node]:
+    """The statistics of each norm that is spelled out, from the square to the root of its mean.
+
+    A square overflows from 256 on. So LayerNormalization takes these in FP32, and so do sources,
+    with a cast that leaves no trace in an FP32 graph.
+    """
+    for root in (node for node in graph if node.op_type == "Sqrt"):
+        chain = [root]
+        while len(chain) < 5 and chain[-1].op_type not in ("Pow", "Mul"):
+            operands = (value.producer() for value in chain[-1].inputs if value is not None)
+            if not (node := next((n for n in operands if n and n.op_type in NORM_OPS), None)):
+                break
+            chain.append(node)
+        last = chain[-1]
+        is_square = last.op_type == "Pow" or (last.op_type == "Mul" and len(set(last.inputs)) == 1)
+        if is_square and any(node.op_type == "ReduceMean" for node in chain):
+            yield from chain
 
 
 def _turns_a_weight_for(node: ir.Node, kept: Collection[ir.Node]) -> bool:
