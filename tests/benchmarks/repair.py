@@ -46,11 +46,12 @@ def export(checkpoint, folder, search=None, recipe=()):
     source = Source(ModelSpec(), checkpoint)
     inputs = Inputs(Cases(SAMPLES / "speech" / "cases.csv"), None)
     conversion = Conversion(source.spec, inputs, ExportOptions("fp16", recipe), False, search)
-    model = exportables(source, conversion)[MAIN]
+    models = exportables(source, conversion)
     if search:
-        path, repair = export_repaired(model, source, conversion, folder)
+        artifact = export_repaired(models, source, conversion, folder)
+        path, repair = folder / artifact.file, artifact.repair
     else:
-        path, repair = export_plainly(model, conversion.options, folder), None
+        path, repair = export_plainly(models[MAIN], conversion.options, folder), None
     return path, repair, time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

@@ -24,11 +24,15 @@ def conversion_of(project, name, cases="plain", precision="fp16", **gates):
     inputs = Inputs(Cases(project.folder / cases), None)
     search = RepairGoal(gates_for(precision, "float32", gates), {})
     conversion = Conversion(source.spec, inputs, ExportOptions(precision), False, search)
-    return exportables(source, conversion)[MAIN], source, conversion
+    return exportables(source, conversion), source, conversion
 
 
 def repaired(project, name, **settings):
-    return export_repaired(*conversion_of(project, name, **settings), project.folder / name)[1]
+    return export_repaired(*conversion_of(project, name, **settings), project.folder / name).repair
+
+
+def one_call(inputs):
+    return lambda call: call(MAIN, inputs)
 
 
 @pytest.mark.parametrize("name", ["overflowing", "underflowing", "cancelling", "masking"])
@@ -89,15 +93,15 @@ def test_the_repaired_row_passes_and_its_pin_gives_the_same_bytes(project):
 
 
 def test_the_simulator_gives_what_the_converted_program_gives(project):
-    model = conversion_of(project, "encoder", "masked")[0]
+    model = conversion_of(project, "encoder", "masked")[0][MAIN]
     program = to_program(trace(model), model)
-    simulator = Simulator([program])
+    simulator = Simulator({MAIN: program})
     inputs = {"x": model.example["x"], "mask": model.example["mask"].astype(np.int32)}
-    costs = simulator.costs(inputs)
+    costs = simulator.costs(one_call(inputs))
     assert costs.multiply_adds.sum() == 6 * (3 * (4 * 16 * 16 + 2 * 6 * 16 + 2 * 16 * 24) + 16 * 8)
     recipes, outputs = Recipes(simulator.ops, costs), []
     for selectors in ([], [Selector("layers.*.attention"), Selector(op=("layer_norm",))]):
-        outputs.append(simulator.run(inputs, recipes.of(selectors).kept)["output"])
+        outputs.append(simulator.run(one_call(inputs), recipes.of(selectors).kept)["output"])
         real = MilExecutor(lower(program, True, selectors)).run(inputs)["output"]
         # torch's FP16 kernels may round a last digit the other way.
         assert np.mean(outputs[-1] == real) > 0.9
@@ -105,10 +109,11 @@ def test_the_simulator_gives_what_the_converted_program_gives(project):
 
 
 def test_the_models_own_ops_can_be_selected_apart_from_its_modules(project):
-    model = conversion_of(project, "branching")[0]
-    simulator = Simulator([to_program(trace(model), model)])
+    model = conversion_of(project, "branching")[0][MAIN]
+    simulator = Simulator({MAIN: to_program(trace(model), model)})
     scores = np.array([float(module_of(op) == "") for op in simulator.ops])
-    first = next(Recipes(simulator.ops, simulator.costs(model.example)).ladders(scores))[0]
+    costs = simulator.costs(one_call(model.example))
+    first = next(Recipes(simulator.ops, costs).ladders(scores))[0]
     assert first.pin == "[{module: .}]"
     assert {module_of(op) for op in first.kept} == {""}
 

@@ -9,10 +9,12 @@ from exportproof import parts, registry
 from exportproof.arrays import Arrays
 from exportproof.drivers.protocol import calls_made
 from exportproof.errors import ExportproofError, describe
+from exportproof.exporting.describing import artifact_of
 from exportproof.exporting.specs import TOKENIZER_FILES, TOKENIZER_SETTINGS, Conversion, ExportSpec
 from exportproof.fixtures.axes import dynamic_signature, signature_of
 from exportproof.fixtures.building import cases_of
 from exportproof.formats.protocol import Exportable
+from exportproof.formats.selectors import across_graphs
 from exportproof.parts import MAIN
 from exportproof.records.artifacts import Artifact
 from exportproof.sources.calling import named_outputs, to_arrays, to_tensors
@@ -40,10 +42,7 @@ def convert(spec: ExportSpec, source: Source, folder: Path) -> Artifact:
         length = conversion.inputs.length
         models = task.exportables(source.module, example, str(format.cache), length)
         _copy_settings(Path(str(task.checkpoint)), folder)
-    graphs = {name: _exported(model, spec, source, folder) for name, model in models.items()}
-    if list(graphs) == [MAIN]:
-        return graphs[MAIN]
-    return Artifact(spec.format, spec.precision, None, graphs=graphs)
+    return _exported(models, spec, source, folder)
 
 
 def _copy_settings(checkpoint: Path, folder: Path) -> None:
@@ -100,15 +99,17 @@ def _first_window(inputs: Arrays, cuts: Mapping[str, tuple[int, int]]) -> Arrays
     return {**inputs, **windows}
 
 
-def _exported(model: Exportable, spec: ExportSpec, source: Source, folder: Path) -> Artifact:
+def _exported(
+    models: Mapping[str, Exportable], spec: ExportSpec, source: Source, folder: Path
+) -> Artifact:
     assert spec.conversion is not None
     conversion, format = spec.conversion, registry.FORMATS[spec.format]
     try:
         if conversion.search:
-            repairer = parts.module(format.repair)
-            path, repair = repairer.export_repaired(model, source, conversion, folder)
-        else:
-            path, repair = format.part("export").export(model, conversion.options, folder), None
+            return parts.module(format.repair).export_repaired(models, source, conversion, folder)
+        export, options = format.part("export").export, conversion.options
+        with across_graphs(options.keep_fp32, len(models)):
+            paths = {name: export(model, options, folder) for name, model in models.items()}
     except Exception as error:
         raise ExportproofError(f"The export to {spec.format} failed: {describe(error)}") from error
-    return Artifact(spec.format, spec.precision, path.name, repair=repair)
+    return artifact_of(spec.format, spec.precision, paths)

@@ -2,14 +2,23 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from exportproof.cache.digests import digest_of, files_under
 from exportproof.errors import ExportproofError
 from exportproof.formats.precision import coarsest
+from exportproof.parts import MAIN
 from exportproof.records.artifacts import Artifact, Inspection
 from exportproof.registry import FORMATS
+
+
+def artifact_of(format: str, precision: str, paths: Mapping[str, Path]) -> Artifact:
+    """Our own export, from the file of each of its graphs."""
+    graphs = {name: Artifact(format, precision, path.name) for name, path in paths.items()}
+    if list(graphs) == [MAIN]:
+        return graphs[MAIN]
+    return Artifact(format, precision, None, graphs=graphs)
 
 
 def described(artifact: Artifact, folder: Path, digest: Callable[[Path], str]) -> Artifact:

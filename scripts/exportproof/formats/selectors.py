@@ -4,6 +4,7 @@ import contextlib
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -22,7 +23,16 @@ class Site(NamedTuple):
     op_type: str
 
 
-_GATHERED: ContextVar[set[Site] | None] = ContextVar("gathered", default=None)
+@dataclass
+class _Gathered:
+    """What the graphs of one artifact have shown so far."""
+
+    sites: set[Site] = field(default_factory=set)
+    is_compressed: bool = False
+    refusal: str = ""  # should none be compressed
+
+
+_GATHERED: ContextVar[_Gathered | None] = ContextVar("gathered", default=None)
 
 
 def matches(selector: Selector, site: Site) -> bool:
@@ -48,22 +58,34 @@ def _is_within(path: str, glob: str) -> bool:
 
 
 @contextlib.contextmanager
-def across_graphs(selectors: Sequence[Selector]) -> Iterator[None]:
-    """While an artifact's graphs are exported, let a selector match in any one of them."""
-    gathered: set[Site] = set()
+def across_graphs(selectors: Sequence[Selector], count: int) -> Iterator[None]:
+    """While several graphs are exported, put off each refusal until it is true of them all."""
+    gathered = _Gathered() if count > 1 else None
     token = _GATHERED.set(gathered)
     try:
         yield
     finally:
         _GATHERED.reset(token)
-    require_sites(selectors, gathered)
+    if gathered:
+        require_sites(selectors, gathered.sites)
+        if gathered.refusal and not gathered.is_compressed:
+            raise ExportproofError(gathered.refusal)
+
+
+def require_compression(is_compressed: bool, refusal: str) -> None:
+    """Refuse an artifact that is left with nothing to compress."""
+    if (gathered := _GATHERED.get()) is not None:
+        gathered.is_compressed |= is_compressed
+        gathered.refusal = refusal
+    elif not is_compressed:
+        raise ExportproofError(refusal)
 
 
 def require_sites(selectors: Sequence[Selector], sites: Iterable[Site]) -> None:
     """Refuse a selector that picks nothing: the artifact would silently keep nothing for it."""
     present = set(sites)
     if (gathered := _GATHERED.get()) is not None:
-        gathered |= present
+        gathered.sites |= present
         return
     for number, selector in enumerate(selectors, 1):
         if not any(matches(selector, site) for site in present):

@@ -1,10 +1,10 @@
-"""What quantising each choice alone does to a graph's outputs.
+"""What quantising each choice alone does to the outputs.
 
 One file holds every layer both ways, behind a switch, so that a measurement costs one call and no
 export.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,20 +53,11 @@ def switchable(graph: ir.Model, model: Exportable, precision: str, folder: Path)
     return open_file(write(graph, model, ExportOptions(), folder), precision)
 
 
-def effects(
-    session: Session, calls: Sequence[Arrays], settings: Array, judged: Collection[str]
-) -> Array:
-    """For each row of switches, its squared error over the calls, against all of them off."""
-    totals = np.zeros(len(settings))
-    for inputs in calls:
-        exact = session.run({**inputs, SWITCHES: np.zeros(settings.shape[1], bool)})
-        reals = [name for name, values in exact.items() if values.dtype.kind == "f" and values.size]
-        # A cache is not judged, nor is what an encoder hands on, though that is all that it has.
-        names = [name for name in reals if name in judged] or reals
-        for row in np.flatnonzero(settings.any(1)):
-            outputs = session.run({**inputs, SWITCHES: settings[row]})
-            totals[row] += sum(_error(exact[name], outputs[name]) for name in names) / len(calls)
-    return totals
+def effect(exact: Arrays, found: Arrays, judged: Collection[str]) -> float:
+    """The squared error of the judged outputs; of the others, where those are no real numbers."""
+    reals = [name for name, values in exact.items() if values.dtype.kind == "f" and values.size]
+    names = [name for name in reals if name in judged] or reals
+    return sum(_error(exact[name], found[name]) for name in names)
 
 
 def _error(exact: Array, found: Array) -> float:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from exportproof.arrays import Array, Arrays, load_arrays
 from exportproof.backends.loading import cast
 from exportproof.diagnose.figures import relative_error
+from exportproof.drivers.protocol import CallGraph
 from exportproof.errors import ExportproofError
 from exportproof.exporting.repair.variations import variations
 from exportproof.exporting.specs import Conversion
@@ -19,13 +21,14 @@ from exportproof.fixtures.rules import Rules
 from exportproof.fixtures.specs import FixtureSpec
 from exportproof.judge.metrics import signal_rms
 from exportproof.judge.samples import Judge, paired
+from exportproof.parts import MAIN
 from exportproof.records import files
+from exportproof.records.artifacts import Artifact
 from exportproof.records.fixtures import Fixture, Sample
 from exportproof.records.verdicts import SampleResult
-from exportproof.signature import Signature
 from exportproof.tasks.source import Source
 
-Port = Callable[[Arrays], dict[str, Array]]
+Port = Callable[[Arrays], Arrays]  # from a sample's inputs, as they are stored
 MARGINS = (2.0, 1.25, 1.0)
 CASES_VARIED = 8
 
@@ -46,18 +49,40 @@ class CheckResult:
 
 
 class Checks:
-    def __init__(self, source: Source, conversion: Conversion, signature: Signature, folder: Path):
+    """Of a model that takes a sample in one call."""
+
+    def __init__(self, source: Source, conversion: Conversion, artifact: Artifact, folder: Path):
         search = conversion.search
         assert search is not None
         spec = FixtureSpec(conversion.model, conversion.inputs, search.workloads, search.axes)
-        build_fixture(spec, source, signature, SourceReference(source), folder)
-        self.source, self.signature, self.folder = source, signature, folder
+        self.source, self.artifact, self.folder = source, artifact, folder
+        graphs = (artifact.graphs or {MAIN: artifact}).items()
+        self._signatures = {name: g.inspection.inputs for name, g in graphs if g.inspection}
+        self._build(spec, folder)
         self.rules = conversion.inputs.rules
         self.fixture = files.read(folder / "fixture.json", Fixture)
         self.judge = Judge(self.fixture, search.gates, search.outputs, source.task)
         stored = [self._stored(sample) for sample in self.fixture.samples]
         self.deciding = [check for check in stored if check.sample.kind != "stress"]
         self.stress = [check for check in stored if check.sample.kind == "stress"]
+
+    def _build(self, spec: FixtureSpec, folder: Path) -> None:
+        if self.source.task.driver.step:
+            raise ExportproofError(
+                "`keep_fp32: auto` cannot search for a task with a driver of its own. List what "
+                'to keep, as in [{module: "*norm"}].'
+            )
+        signature, reference = self._signatures[MAIN], SourceReference(self.source)
+        build_fixture(spec, self.source, signature, reference, folder)
+
+    def episode(self, call: CallGraph, inputs: Arrays, reset: Callable[[], None]) -> Arrays:
+        """A sample's outputs, from the calls that the row will make."""
+        return self.at_once(call, inputs)
+
+    def at_once(self, call: CallGraph, inputs: Arrays) -> Arrays:
+        """The same but for rounding, from no more than one call of each graph."""
+        fed = {s.name: inputs[self.fixture.feeds[s.name]] for s in self._signatures[MAIN]}
+        return self._typed(call)(MAIN, fed)
 
     @property
     def is_steady(self) -> bool:
@@ -72,7 +97,7 @@ class Checks:
         for number, inputs in enumerate(variations(originals, count, seed)):
             case, original = cases[number % len(cases)].sample, originals[number % len(cases)]
             try:
-                inputs = dict(Rules(self.rules, original).applied(inputs))
+                case, inputs = self._as_variation(case, Rules(self.rules, original).applied(inputs))
                 arrays = inputs, self.source.run(inputs)
             except Exception:
                 continue
@@ -82,13 +107,6 @@ class Checks:
                 sample = dataclasses.replace(case, name=name, label=None)
                 made.append(Check(sample, _giving(arrays)))
         return made
-
-    def feed(self, inputs: Arrays) -> Arrays:
-        feeds = self.fixture.feeds
-        return {
-            s.name: cast(s.name, inputs[feeds[s.name]], s.dtype, not s.takes(()))
-            for s in self.signature
-        }
 
     def outcomes(self, port: Port, checks: Iterable[Check]) -> list[CheckResult]:
         found = []
@@ -106,23 +124,28 @@ class Checks:
             found.append(CheckResult(check, result, max(errors, default=0.0)))
         return found
 
-    def passed(self, outcomes: Sequence[CheckResult]) -> bool:
-        answers = [outcome.result.answer for outcome in outcomes if outcome.result.answer]
-        overall = self.judge.task.summarise(answers)[1] if answers else []
-        return not (overall or any(outcome.result.problems for outcome in outcomes))
+    def problem(self, outcomes: Sequence[CheckResult]) -> str:
+        """The first reason why the row would fail. It is empty if there is none."""
+        results = [outcome.result for outcome in outcomes]
+        for result in (result for result in results if result.problems):
+            return f"on {result.name}, {result.problems[0]}."
+        overall = self.judge.over_all([result for result in results if result.kind == "case"])
+        return next((text[0].lower() + text[1:] for text in overall.problems), "")
 
     def margin(self, port: Port, checks: Iterable[Check], least: float = 1.0) -> float:
         """The largest of MARGINS by which every error could grow and still pass, or else 0."""
         margins = [margin for margin in MARGINS if margin >= least]
+        pooled = []  # the gates on tokens are over all the cases
         for check in checks:
             inputs, reference = check.load()
             outputs = self._outputs(port, inputs, reference)
-            while self.judge.sample(
-                check.sample, inputs, reference, _magnified(reference, outputs, margins[0])
-            ).problems:
+            judged = partial(self._magnified, check.sample, inputs, reference, outputs)
+            pooled += [judged] if self.judge.generates and check.sample.kind == "case" else []
+            while judged(margins[0]).problems:
                 if not (margins := margins[1:]):
                     return 0.0
-        return margins[0]
+        held = (m for m in margins if not self.judge.over_all([j(m) for j in pooled]).problems)
+        return next(held, 0.0)
 
     def direction(self, check: Check, random: np.random.Generator, outputs: Arrays) -> Arrays:
         """A random one among the outputs, longer where an error counts for more at the gates."""
@@ -135,9 +158,30 @@ class Checks:
             weights[name] = weight * random.choice([-1, 1], weight.shape)
         return weights
 
+    def _as_variation(self, case: Sample, inputs: Arrays) -> tuple[Sample, dict[str, Array]]:
+        return case, dict(inputs)
+
+    def _typed(self, call: CallGraph) -> CallGraph:
+        def typed(graph: str, arrays: Arrays) -> Arrays:
+            each = self._signatures[graph]
+            fed = {s.name: cast(s.name, arrays[s.name], s.dtype, not s.takes(())) for s in each}
+            return call(graph, fed)
+
+        return typed
+
+    def _magnified(
+        self, sample: Sample, inputs: Arrays, reference: Arrays, port: Arrays, factor: float
+    ) -> SampleResult:
+        larger = dict(port)
+        for name, values in reference.items():
+            if name in port and port[name].shape == values.shape and values.dtype.kind == "f":
+                with np.errstate(all="ignore"):
+                    larger[name] = port[name] + (factor - 1) * np.nan_to_num(port[name] - values)
+        return self.judge.sample(sample, inputs, reference, larger)
+
     def _outputs(self, port: Port, inputs: Arrays, reference: Arrays) -> dict[str, Array]:
         try:
-            return paired(reference, port(self.feed(inputs)))
+            return paired(reference, port(inputs))
         except ExportproofError:  # the judge then finds every output missing
             return {}
 
@@ -146,20 +190,5 @@ class Checks:
         return Check(sample, lambda: (load_arrays(inputs), load_arrays(reference)))
 
 
-def first_problem(outcomes: Sequence[CheckResult]) -> str:
-    results = (outcome.result for outcome in outcomes)
-    problems = (f"on {result.name}, {result.problems[0]}." for result in results if result.problems)
-    return next(problems, "the task's own check over all cases fails.")
-
-
 def _giving(arrays: tuple[Arrays, Arrays]) -> Callable[[], tuple[Arrays, Arrays]]:
     return lambda: arrays
-
-
-def _magnified(reference: Arrays, port: Arrays, factor: float) -> Arrays:
-    magnified = dict(port)
-    for name, values in reference.items():
-        if name in port and port[name].shape == values.shape and values.dtype.kind == "f":
-            with np.errstate(all="ignore"):
-                magnified[name] = port[name] + (factor - 1) * np.nan_to_num(port[name] - values)
-    return magnified

@@ -2,15 +2,16 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from coremltools.converters.mil.mil import Operation, Program
 
+from exportproof.arrays import Arrays
 from exportproof.exporting.repair.checks import MARGINS, Check, CheckResult, Checks
 from exportproof.exporting.repair.recipes import ALLOWANCES, PLAIN, Recipe, Recipes
-from exportproof.exporting.repair.simulation import Simulator
+from exportproof.exporting.repair.simulation import Calls, Simulator
 
 WORST_SAMPLES = 4  # that each round adds to those that recipes are tried on
 VARIATIONS, SEED = 5, 0
@@ -18,15 +19,14 @@ AMPLE, FAIR = MARGINS[0], MARGINS[1]
 
 
 class RecipeSearch:
-    def __init__(self, programs: Sequence[Program], precision: str, checks: Checks):
+    def __init__(self, programs: Mapping[str, Program], precision: str, checks: Checks):
         self.checks, self.simulator = checks, Simulator(programs, precision)
         # A compressed file is wanted for its size, and no input moves the error of its weights far.
         is_compressed = precision != "fp16"
         self._allowances = ALLOWANCES[:-1] if is_compressed else ALLOWANCES
         self._ample = FAIR if is_compressed else AMPLE
-        self.recipes = Recipes(
-            self.simulator.ops, self.simulator.costs(checks.feed(checks.deciding[0].load()[0]))
-        )
+        costs = self.simulator.costs(self._calls(checks.deciding[0].load()[0]))
+        self.recipes = Recipes(self.simulator.ops, costs)
         self.trials = 0
         self._deciding: list[Check] = []
         self._variations: list[Check] = []
@@ -39,7 +39,7 @@ class RecipeSearch:
         """Take in how an exported recipe failed. False if it fails in FP32 too."""
         self._refuted.add(recipe.kept)
         self._margins.clear()
-        ranked = sorted(outcomes, key=lambda o: (not o.result.problems, -o.error))
+        ranked = sorted(outcomes, key=self._rank)
         new = [o for o in ranked if o.check not in self._deciding][:WORST_SAMPLES]
         self._deciding += [outcome.check for outcome in new]
         failing = [outcome.check for outcome in new if outcome.result.problems]
@@ -50,9 +50,9 @@ class RecipeSearch:
             self._variations = self.checks.variations(VARIATIONS, SEED)
             lessons += [(check, False) for check in self._variations]
         for check, is_spoilt in lessons:
-            feed = self.checks.feed(check.load()[0])
+            calls = self._calls(check.load()[0])
             direction = partial(self.checks.direction, check, self._random)
-            self._scores += self.simulator.sensitivities(feed, direction, is_spoilt)
+            self._scores += self.simulator.sensitivities(calls, direction, is_spoilt)
         return True
 
     def without_overflow(self) -> Recipe:
@@ -82,10 +82,21 @@ class RecipeSearch:
                 marginal = tried
         return marginal, tried
 
+    def _rank(self, outcome: CheckResult) -> tuple[bool, bool, float]:
+        """The worst first. Tokens have their tightest gates over the cases, so those lead."""
+        can_wait = self.checks.judge.generates and outcome.result.kind != "case"
+        return not outcome.result.problems, can_wait, -outcome.error
+
+    def _calls(self, inputs: Arrays) -> Calls:
+        return partial(self.checks.at_once, inputs=inputs)
+
+    def _run(self, kept: frozenset[Operation], inputs: Arrays) -> Arrays:
+        return self.simulator.run(self._calls(inputs), kept)
+
     def _is_ample(self, recipe: Recipe) -> bool:
         if self._on_deciding(recipe) < self._ample:
             return False
-        port = partial(self.simulator.run, kept=recipe.kept)
+        port = partial(self._run, recipe.kept)
         return self.checks.margin(port, self._variations, least=self._ample) >= self._ample
 
     def _on_deciding(self, recipe: Recipe) -> float:
@@ -95,4 +106,4 @@ class RecipeSearch:
 
     def _margin(self, kept: frozenset[Operation], checks: Sequence[Check]) -> float:
         self.trials += 1
-        return self.checks.margin(partial(self.simulator.run, kept=kept), checks)
+        return self.checks.margin(partial(self._run, kept), checks)

@@ -12,6 +12,7 @@ from coremltools.converters.mil.mil.passes.defs.quantization import FP16ComputeP
 from torch import Tensor
 
 from exportproof.arrays import Array, Arrays
+from exportproof.drivers.protocol import CallGraph
 from exportproof.errors import ExportproofError
 from exportproof.executors.mil import MilExecutor, Observer, Value, evaluate
 from exportproof.executors.mil.executor import Computer
@@ -26,6 +27,8 @@ SMALL_CONSTANT = 400
 FP16_SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
 PROJECTIONS = 2
 
+Calls = Callable[[CallGraph], Arrays]  # makes one sample's calls, and gives its outputs
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -36,13 +39,13 @@ class Costs:
 
 
 class Simulator:
-    """One call of each program in turn, from an empty cache. Outputs feed inputs of their name."""
+    """For one call of each program, from an empty cache."""
 
-    def __init__(self, programs: Sequence[Program], precision: str = "fp16"):
+    def __init__(self, programs: Mapping[str, Program], precision: str = "fp16"):
         self._rounded_arguments: dict[Operation, set[str]] = {}
         self._constants: dict[Var, Tensor] = {}  # as lowered ops see them
         self._bits: dict[Var, int] = {}  # of a compressed weight's values
-        self._executors = [self._taken_in(program, precision) for program in programs]
+        self._executors = {name: self._taken_in(p, precision) for name, p in programs.items()}
         self.ops = list(self._rounded_arguments)
 
     def _taken_in(self, program: Program, precision: str) -> MilExecutor:
@@ -67,30 +70,25 @@ class Simulator:
         return MilExecutor(program)
 
     def _run(
-        self, inputs: Arrays, observe: Observer | None = None, compute: Computer | None = None
-    ) -> dict[str, Array]:
-        outputs: dict[str, Array] = {}
-        for executor in self._executors:
-            known = {**inputs, **outputs}
-            fed = {i.name: known[i.name].astype(i.dtype) for i in executor.interface.signature}
-            outputs = executor.run(fed, observe, compute)
-        return outputs
+        self, calls: Calls, observe: Observer | None = None, compute: Computer | None = None
+    ) -> Arrays:
+        return calls(lambda graph, inputs: self._executors[graph].run(inputs, observe, compute))
 
-    def run(self, inputs: Arrays, kept: Collection[Operation]) -> dict[str, Array]:
+    def run(self, calls: Calls, kept: Collection[Operation]) -> Arrays:
         def compute(op: Operation, given: Mapping[str, Value]) -> list[Value]:
             lowered = op in self._rounded_arguments and op not in kept
             return self._in_fp16(op, given) if lowered else evaluate(op, given)
 
-        return self._run(inputs, compute=compute)
+        return self._run(calls, compute=compute)
 
-    def costs(self, inputs: Arrays) -> Costs:
+    def costs(self, calls: Calls) -> Costs:
         counted = dict.fromkeys(self.ops, 0)
 
         def count(op: Operation, given: dict[str, Value], results: list[Value]) -> None:
             if op in counted:
                 counted[op] += _multiply_adds(op, given, results[0])
 
-        self._run(inputs, count)
+        self._run(calls, count)
         read = [
             [var for name in names for var in _each(op.inputs[name]) if _is_constant(var)]
             for op, names in self._rounded_arguments.items()
@@ -106,7 +104,7 @@ class Simulator:
         )
 
     def sensitivities(
-        self, inputs: Arrays, direction: Callable[[Arrays], Arrays], is_spoilt: bool
+        self, calls: Calls, direction: Callable[[Arrays], Arrays], is_spoilt: bool
     ) -> Array:
         """For each op, the squared error that lowering it alone gives the outputs.
 
@@ -159,7 +157,7 @@ class Simulator:
             return results
 
         with torch.no_grad():
-            exact = self._run(inputs, compute=compute)
+            exact = self._run(calls, compute=compute)
         for _ in range(PROJECTIONS):
             along = direction(exact)
             traced = {n: outputs[n] for n in exact if n in along and outputs[n].requires_grad}

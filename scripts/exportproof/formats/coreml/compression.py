@@ -16,9 +16,9 @@ from coremltools.optimize.coreml import (
 )
 
 from exportproof.arrays import Array
-from exportproof.errors import ExportproofError
 from exportproof.formats.coreml.scopes import all_ops
 from exportproof.formats.quiet import quiet
+from exportproof.formats.selectors import require_compression
 
 INT4_BLOCK = 32
 _WEIGHTED_OPS = {"conv", "conv_transpose", "gather", "gru", "linear", "lstm", "matmul", "rnn"}
@@ -74,11 +74,11 @@ def compress(program: Program, precision: str, dtype: Any = types.fp16) -> None:
     pipeline.set_options(name, {"config": OptimizationConfig(op_name_configs=configs)})
     with quiet():
         PassPipelineManager.apply_pipeline(program, pipeline)
-    if not any(op.op_type.startswith("constexpr_") for op in all_ops(program)):
-        raise ExportproofError(
-            f"This model has no FP16 weight to store as {precision}, so the package would not be "
-            "what its name says. Use precision: fp16, or keep fewer ops in FP32."
-        )
+    require_compression(
+        any(op.op_type.startswith("constexpr_") for op in all_ops(program)),
+        f"This model has no FP16 weight to store as {precision}, so the package would not be "
+        "what its name says. Use precision: fp16, or keep fewer ops in FP32.",
+    )
 
 
 def _is_weight(op: Operation, dtype: Any) -> bool:

@@ -22,6 +22,7 @@ from exportproof.formats.onnx.layers import (
     nothing_to_quantise,
     without_kept,
 )
+from exportproof.formats.selectors import require_compression
 
 DOMAIN = "com.microsoft"
 BLOCK = 32  # inputs that share a scale and a zero point
@@ -30,8 +31,8 @@ TOP = 15
 
 def to_int4(model: ir.Model, kept: Collection[ir.Node]) -> None:
     layers = without_kept(layers_of(model.graph), kept)
-    if all(layer.is_lookup for layer in layers):
-        raise nothing_to_quantise("linear layer", "int4", kept)
+    has_products = not all(layer.is_lookup for layer in layers)
+    require_compression(has_products, nothing_to_quantise("linear layer", "int4", kept))
     quantise(model, layers)
 
 

@@ -19,6 +19,7 @@ from exportproof.formats.onnx.layers import (
     nothing_to_quantise,
     without_kept,
 )
+from exportproof.formats.selectors import require_compression
 
 # Without VNNI, x86 sums pairs of uint8 × int8 products in 16 bits. Seven-bit weights cannot
 # saturate that sum, so the file gives the same answers on every CPU.
@@ -28,8 +29,9 @@ FP32 = int(ir.DataType.FLOAT)
 
 
 def to_int8(model: ir.Model, kept: Collection[ir.Node]) -> None:
-    if not (layers := without_kept(layers_of(model.graph), kept)):
-        raise nothing_to_quantise("linear layer or embedding", "dynamic int8", kept)
+    layers = without_kept(layers_of(model.graph), kept)
+    refusal = nothing_to_quantise("linear layer or embedding", "dynamic int8", kept)
+    require_compression(bool(layers), refusal)
     quantise(model, layers)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from exportproof.arrays import Array
-from exportproof.errors import ExportproofError
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +72,9 @@ def without_kept(layers: Sequence[Layer], kept: Collection[ir.Node]) -> list[Lay
     return [layer for layer in layers if layer.weight not in weights]
 
 
-def nothing_to_quantise(kinds: str, precision: str, kept: Collection[ir.Node]) -> ExportproofError:
+def nothing_to_quantise(kinds: str, precision: str, kept: Collection[ir.Node]) -> str:
     outside, fewer = (" outside keep_fp32", ", or keep less") if kept else ("", "")
-    return ExportproofError(
+    return (
         f"This model has no {kinds}{outside} for {precision} to quantise, so the file would not "
         f"be what its name says. Use precision: fp32 or fp16{fewer}."
     )
