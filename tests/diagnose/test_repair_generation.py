@@ -1,6 +1,5 @@
 """`keep_fp32` for models that generate, with faults planted in their weights."""
 
-import pytest
 import yaml
 from safetensors.numpy import load_file, save_file
 

@@ -139,7 +139,7 @@ def test_diagnosis_names_the_token_and_then_the_module(ported, name, token, culp
 def test_timing_has_the_first_token_and_the_rate_at_a_stated_length(project, exported, tmp_path):
     timed = Project(tmp_path)
     port = {"path": str(project.results / "chat/artifacts/onnx")}
-    settings = {"artifacts": {"port": port}, "probes": False, "workloads": {"long": {"length": 40}}}
+    settings = {"artifacts": {"port": port}, "workloads": {"long": {"length": 40}}}
     models = {"chat": model(project, "chat", **settings)}
     timed.configure(models, backends=["onnxruntime"], benchmark=BRIEFLY)
     (timing,) = timed.compute().row("chat/port/onnxruntime")["timings"]
