@@ -21,7 +21,7 @@ class TokenLimits(NamedTuple):
     max_mean_kl: float
     max_p99_kl: float
     min_agreement: float
-    min_snr_db: float  # only where the source's logits are too flat for KL to tell
+    min_snr_db: float  # of a quantised port, only where the logits are too flat for KL to tell
     near_tie: float | None
 
 

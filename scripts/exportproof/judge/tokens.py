@@ -47,7 +47,7 @@ def judge_tokens(expected: Expected, port: Array, gates: Gates) -> Judged:
 def _judge_step(whole: Expected, port: Array, step: int, gates: Gates) -> Judged:
     reference = whole.values[:, step]
     expected = dataclasses.replace(whole, values=reference, valid=None, argmax=False)
-    by_kl = gates.precision != "fp32" and "min_snr_db" not in gates.written
+    by_kl = gates.precision == "quantised" and "min_snr_db" not in gates.written
     is_numeric = not by_kl or signal_spread(reference) < FLAT
     numeric = gates if is_numeric else dataclasses.replace(gates, min_snr_db=-math.inf)
     judged = judge_output(expected, port, numeric)

@@ -23,8 +23,8 @@ REFERENCES = {
 }
 FORCING = (
     " The source's greedy tokens were fed to each artifact one at a time, and the logits of every "
-    "step were compared with one pass of the source that had no cache. Below FP32, a limit on SNR "
-    "applied only to logits too flat for KL to tell."
+    "step were compared with one pass of the source that had no cache. For quantised artifacts, "
+    "a limit on SNR applied only to logits too flat for KL to tell."
 )
 
 
