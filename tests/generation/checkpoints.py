@@ -60,3 +60,10 @@ def whisper(folder):
     extractor = transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=1)
     build = transformers.WhisperForConditionalGeneration
     return save(folder, lambda: build(config), tokenizer(), extractor)
+
+
+MODELS = {
+    "chat": (decoder, "text-generation"),
+    "t5": (t5, "text-generation"),
+    "whisper": (whisper, "speech-to-text"),
+}

@@ -8,14 +8,10 @@ from exportproof.evidence.verifying import verify
 from exportproof.records import files
 from exportproof.records.summary import Summary
 from exportproof.report.terminal import terminal_report
-from tests.generation import checkpoints, surgery
+from tests.generation import surgery
+from tests.generation.checkpoints import MODELS
 from tests.project import Project
 
-MODELS = {
-    "chat": (checkpoints.decoder, "text-generation"),
-    "t5": (checkpoints.t5, "text-generation"),
-    "whisper": (checkpoints.whisper, "speech-to-text"),
-}
 BRIEFLY = {"rounds": 2, "runs": 2, "warmup": 0, "threads": 1}
 
 

@@ -13,6 +13,7 @@ from exportproof.errors import ExportproofError
 from exportproof.parts import MAIN
 from exportproof.sources.inference import infer_task
 from exportproof.tasks.unread import warnings_about
+from tests.generation import checkpoints
 from tests.project import ROOT
 from tests.tasks import tiny
 from tests.tasks.direct import Trial, run_module, source_of
@@ -56,7 +57,8 @@ def trial(request, tmp_path_factory):
 
 
 def test_every_task_is_held_to_this_contract():
-    assert set(BUILDERS) == set(registry.TASKS)
+    generating = {task for _, task in checkpoints.MODELS.values()}  # see tests/generation
+    assert {*BUILDERS, *generating} == set(registry.TASKS)
 
 
 def test_task_is_inferred_from_its_checkpoint(trial):

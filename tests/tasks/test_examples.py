@@ -54,6 +54,14 @@ def test_published_minilm_passes_and_its_quantised_file_loses_a_little(project):
 
 
 @pytest.mark.real_model
+def test_whisper_gives_the_sources_text(project):
+    outcome = run_example(project, "speech-to-text")
+    assert outcome.status == 0
+    for port in ("onnx/onnxruntime", "onnx/mlx", "coreml-fp16/coreml-emulated"):
+        assert outcome.row(f"whisper/{port}")["metrics"]["wer_from_source"] == 0
+
+
+@pytest.mark.real_model
 def test_resnet_keeps_its_top_five(project):
     outcome = run_example(project, "image")
     assert outcome.status == 0
