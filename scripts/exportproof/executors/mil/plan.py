@@ -119,8 +119,8 @@ def lay_out(block: Block) -> BlockPlan:
 
 
 def _replaced_state(op: Operation, next_reader: Mapping[Var, Operation]) -> Var | None:
-    writes = (user for user in op.outputs[0].child_ops if user.op_type == WRITE_STATE)
-    return next((write.state for write in writes if next_reader.get(write.state) is write), None)
+    writes = {user.state: user for user in op.outputs[0].child_ops if user.op_type == WRITE_STATE}
+    return next((state for state, write in writes.items() if next_reader.get(state) is write), None)
 
 
 def _declared(var: Var) -> Output:

@@ -138,8 +138,8 @@ class _Decoder(Rewired):
         self._buffers = dict(self._buffers)  # the source must not gain the states
         for name, part in zip(STATES, ("keys", "values"), strict=True):
             held = [getattr(layer, part, None) for layer in getattr(cache, "layers", ())]
-            shapes = {None if tensor is None else tensor.shape for tensor in held}
-            if len(shapes) != 1 or len(shape := shapes.pop() or ()) != 4:
+            shapes = {getattr(tensor, "shape", ()) for tensor in held}
+            if len(shapes) != 1 or len(shape := list(shapes.pop())) != 4:
                 raise ExportproofError(
                     f"{type(module).__name__} does not cache {part} of one shape in every layer, "
                     f"so they do not fit the state {name}. Leave its Core ML artifacts out."
