@@ -10,7 +10,7 @@ from exportproof.records.artifacts import Artifact, Inspection
 from exportproof.signature import Axis, Input
 from exportproof.tasks.protocol import Decoding
 
-DECODING = Decoding(8, 512, None, None, 1000, 2, 16, 0, (), (), (), None)
+DECODING = Decoding(8, 512, None, None, 1000, 9, 2, 16, 0, (), (), (), None)
 TEXT = dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 3), int))
 ANY = Axis("batch"), Axis("tokens")
 CACHED = {"input_ids": ANY, "past_key_values.0.key": (ANY[0], 2, Axis("past"), 16)}
@@ -53,10 +53,21 @@ def test_every_input_of_a_decoder_gets_its_values_and_the_cache_comes_back():
     }
 
 
-def test_state_sets_the_context():
-    inputs = {"inputIds": (1, Axis("q", 1, 64)), "causalMask": (1, 1, Axis("q"), Axis("end"))}
-    found = layout(inputs, ("logits",), states=(Input("keyCache", "float16", (1, 1, 2, 100, 16)),))
-    assert (found.driver.cache, found.context, found.driver.most) == ("state", 100, {"main": 64})
+@pytest.mark.parametrize(
+    ("declared", "state", "context"),
+    [(None, (1, 1, 2, 100, 16), 100), (None, (1, 1, 100, 2, 16), 512), (300, (1, 2, 100, 16), 300)],
+)
+def test_state_sets_the_context_only_if_it_is_understood_and_no_input_does(
+    declared, state, context
+):
+    mask = (1, 1, Axis("q"), Axis("end", 1, declared))
+    inputs = {"inputIds": (1, Axis("q", 1, 64)), "causalMask": mask}
+    found = layout(inputs, ("logits",), states=(Input("keyCache", "float16", state),))
+    assert (found.driver.cache, found.context, found.driver.most) == (
+        "state",
+        context,
+        {"main": 64},
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,6 +77,7 @@ def test_state_sets_the_context():
         ([CACHED, ("logits",)], 'The input "past_key_values.0.key" of the port is not understood'),
         ([CACHED | {"past_key_values.0.key": (1, 2, 64, 16)}], "needs one axis that grows"),
         ([CACHED | {"input_ids": (1, 8)}], "a step needs one token"),
+        ([CACHED | {"attention_mask": (1, 2)}], "too few to try a cache"),
         ([{"attention_mask": ANY}], "takes no input_ids"),
         ([CACHED, ("a", "b", "present.0.key")], 'gives a, b, and no "logits"'),
         ([CACHED, ("logits",), TEXT | {"decoder_input_ids": 0}], "is only one of them"),
@@ -79,6 +91,8 @@ def test_layout_that_is_not_understood_is_refused_by_name(arguments, message):
 def test_folder_stands_for_its_plain_merged_decoder_and_is_unclear_without_one():
     assert main_port(HUB_FOLDER) == "decoder_model_merged.onnx"
     assert main_port(["model_q4.onnx", "model_int8.onnx"]) is None
+    assert main_port(HUB_FOLDER, "int4") is None
+    assert main_port(HUB_FOLDER[:8:2], "fp16") == "decoder_model_merged.onnx"
 
 
 @pytest.mark.parametrize(

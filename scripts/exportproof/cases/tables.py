@@ -1,7 +1,7 @@
 """CSV and TSV files: find the header, then read a case a row."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -10,6 +10,7 @@ from exportproof.cases.entries import INPUT_KEYS, KNOWN_KEYS, CaseEntry, excerpt
 from exportproof.errors import ExportproofError
 
 DELIMITERS = ",;\t|"
+CHAT = ("messages",)  # a column of JSON, which can stand in for `text`
 MAX_TITLE_LINES = 20
 MAX_HEADER_LENGTH = 100_000
 SEPARATOR_HINT = re.compile(r'\s*"?sep=([^\w\n"])"?[,; \t]*\n', re.IGNORECASE)  # Excel's
@@ -32,7 +33,7 @@ class Header:
 def read_table(text: str, name: str) -> Iterator[CaseEntry]:
     if not text.strip():
         return
-    header = find_header(text)
+    header = find_header(text) or find_header(text, CHAT)
     if header is None:
         raise ExportproofError(
             f"{name}, line {_line_at(text, len(text) - len(text.lstrip()))}: no header names a "
@@ -56,31 +57,31 @@ def read_table(text: str, name: str) -> Iterator[CaseEntry]:
             yield _entry(row, header, f"{name}, line {row.line}")
 
 
-def find_header(text: str) -> Header | None:
+def find_header(text: str, inputs: Collection[str] = INPUT_KEYS) -> Header | None:
     """The first line that names an input column. What is above it is a title."""
     hint = SEPARATOR_HINT.match(text)
     delimiters = hint[1] if hint else DELIMITERS
     written = re.compile(r"^[^\S\n]*+(?![,;\t ]*+$).+", re.MULTILINE)
     lines = list(islice(written.finditer(text, hint.end() if hint else 0), MAX_TITLE_LINES + 1))
     for index, line in enumerate(lines):
-        if (header := _as_header(line, delimiters)) is None:
+        if (header := _as_header(line, delimiters, inputs)) is None:
             continue
         # A title can be "Audio", too.
-        below = _as_header(lines[index + 1], delimiters) if index + 1 < len(lines) else None
+        below = _as_header(lines[index + 1], delimiters, inputs) if index + 1 < len(lines) else None
         if below and below.known > header.known == 1:
             return below
         return replace(header, under_a_case=_follows_a_case(header, lines[:index]))
     return None
 
 
-def _as_header(line: re.Match[str], delimiters: str) -> Header | None:
+def _as_header(line: re.Match[str], delimiters: str, inputs: Collection[str]) -> Header | None:
     if len(line[0]) > MAX_HEADER_LENGTH:
         return None
     number = _line_at(line.string, line.start())
     headers = []
     for delimiter in delimiters:
         columns = _columns(line[0], delimiter)
-        if set(columns) & set(INPUT_KEYS):
+        if set(columns) & set(inputs):
             used = delimiter if len(columns) > 1 else None
             headers.append(Header(columns, used, number, line.end() + 1))
     return max(headers, key=lambda header: (header.known, len(header.columns)), default=None)
@@ -120,7 +121,7 @@ def _entry(row: TableRow, header: Header, origin: str) -> CaseEntry:
                 f"{header.line} names. Put a text that contains {header.delimiter!r} in quotes, "
                 "or name the column."
             )
-    if not any(key in cells for key in INPUT_KEYS):
+    if not any(key in cells for key in (*INPUT_KEYS, *CHAT)):
         raise ExportproofError(
             f"{origin}: the row ends after {len(row.cells)} of {len(header.columns)} cells, before "
             f"its text, audio or image. Separate cells with {header.delimiter!r}, and put a text "

@@ -11,7 +11,7 @@ from exportproof.config.problems import ConfigError
 from exportproof.config.schema import ArtifactConfig, ModelConfig
 from exportproof.exporting.folders import ports_among
 from exportproof.exporting.specs import TOKENIZER_FILES, TOKENIZER_SETTINGS
-from exportproof.registry import format_of
+from exportproof.registry import FORMATS, format_of
 
 # A file named <graph>_<suffix> is that graph at a lower precision.
 VARIANTS = {"quant": "int8", "quantized": "int8", "int8": "int8", "fp16": "fp16"}
@@ -24,6 +24,8 @@ def artifacts_in(key: str, folder: Path, model: ModelConfig) -> dict[str, Artifa
     graphs = [path for path in listed if format_of(path.name) and not path.name.startswith(".")]
     if generates(model.task):
         graphs = [folder / name for name in ports_among([path.name for path in graphs])]
+        if not graphs and (inside := [folder / n for n in FORMATS if (folder / n).is_dir()]):
+            return artifacts_in(key, inside[0], model)
         if not graphs and folder.is_dir():
             return {"port": ArtifactConfig(path=str(folder))}
     if not graphs:

@@ -70,7 +70,7 @@ def located(
     listings = {place: [p.name for p in place.iterdir()] for place in places if place.is_dir()}
     for place, names in listings.items():
         names = [name for name in names if entry.format in (None, format_of(name))]
-        if name := main_port(names):
+        if name := main_port(names, entry.precision):
             return str(place / name), format_of(name)
         if ports := ports_among(names):
             raise ConfigError(key, f"holds several ports: {', '.join(ports)}. Name one of them.")

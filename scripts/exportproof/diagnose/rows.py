@@ -121,12 +121,12 @@ class FailingRow:
 
     def _fails_without_outputs(self) -> bool:
         inspection = self.row.artifact.inspection if self.row.artifact else None
-        notes = {sample.name: sample.notes for sample in self.row.fixture.samples}
+        sample = self.row.fixture.sample
         return (
             bool(self.row.fixture.problems)
             or any(f.severity != "warning" for f in (inspection.findings if inspection else ()))
             or bool(self.run.placement and self.run.placement.problems)
-            or any(ids != notes[name]["token_ids"] for name, ids in self.run.tokens.items())
+            or not all(sample(name).is_tokenised_as(ids) for name, ids in self.run.tokens.items())
         )
 
     def _agreement(self, symptom: Symptom | None) -> Diagnosis:

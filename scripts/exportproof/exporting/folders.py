@@ -19,11 +19,14 @@ def ports_among(names: Collection[str]) -> list[str]:
     return [n for n in graphs if not (part := PART.fullmatch(n)) or part["part"] == DECODER]
 
 
-def main_port(names: Collection[str]) -> str | None:
+def main_port(names: Collection[str], precision: str | None = None) -> str | None:
     """The one that a folder stands for, unless that is unclear."""
     ports = ports_among(names)
-    plain = (name for stem in PREFERRED for name in ports if name.rpartition(".")[0] == stem)
-    return next(plain, ports[0] if len(ports) == 1 else None)
+    plain = [name for stem in PREFERRED for name in ports if name.rpartition(".")[0] == stem]
+    # Whoever names a lower precision is more likely to mean one of the variants.
+    if plain and (precision in (None, "fp32") or len(plain) == len(ports)):
+        return plain[0]
+    return ports[0] if len(ports) == 1 else None
 
 
 def graph_files(name: str, beside: Collection[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from exportproof import registry
 from exportproof.cache import watch
 from exportproof.cache.digests import files_under
 from exportproof.errors import ExportproofError
-from exportproof.exporting.folders import graph_files, main_port
+from exportproof.exporting.folders import graph_files, main_port, ports_among
 from exportproof.exporting.specs import TOKENIZER_FILES, TOKENIZER_SETTINGS, ExportSpec
 from exportproof.sources.specs import HubRepo
 
@@ -58,12 +58,17 @@ def with_siblings(spec: ExportSpec, repo: HubRepo, results: Path) -> ExportSpec:
     from exportproof.sources.hub import Snapshot
 
     path = PurePosixPath(spec.hub_file or "")
-    folder = path.parent if registry.format_of(path) else path
-    files = map(PurePosixPath, Snapshot(repo, results).names)
-    names = {file.relative_to(folder).parts[0] for file in files if folder in file.parents}
-    names = {name for name in names if registry.format_of(name) == spec.format}
-    if (name := path.name if folder != path else main_port(names)) is None:
-        return spec
+    files = [PurePosixPath(name) for name in Snapshot(repo, results).names]
+    is_named = bool(registry.format_of(path))
+    for folder in [path.parent] if is_named else [path, path / spec.format]:
+        names = {file.relative_to(folder).parts[0] for file in files if folder in file.parents}
+        if names := {name for name in names if registry.format_of(name) == spec.format}:
+            break
+    if (name := path.name if is_named else main_port(names, spec.precision)) is None:
+        if registry.FORMATS[spec.format].cache == "own":  # the folder itself is the port
+            return spec
+        ports = ", ".join(ports_among(names)) or "none"
+        raise ExportproofError(f'Name one of the ports in "{path}" of {repo.repo}. It has {ports}.')
     graphs = {
         graph: replace(spec, hub_file=str(folder / file), stem=Path(file).stem, generates=False)
         for graph, file in graph_files(name, names).items()

@@ -112,7 +112,7 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
         (reasons if decider else warnings).insert(0, mislabelled)
     warnings += fixture.reading.doubts if decider else ()
     notes = [note for result in cases for note in result.notes]
-    notes += [ONLY_PROBES] if decider and decider.kind == "probe" else []
+    notes += [ONLY_PROBES] if decider and decider.kind == "probe" and not judge.generates else []
     verdict: Verdict = "fail" if reasons else "pass" if checked else "unchecked"
     probes = _steady(result for result in results if result.kind in ("probe", "workload"))
     parity = dataclasses.replace(
@@ -226,7 +226,8 @@ def _before_any_output(
         reasons += run.placement.problems
         warnings += run.placement.warnings
     for name, ids in run.tokens.items():
-        if ids != (wanted := fixture.sample(name).notes["token_ids"]):
+        if not fixture.sample(name).is_tokenised_as(ids):
+            wanted = fixture.sample(name).notes["token_ids"]
             at = next(
                 (i for i, (a, b) in enumerate(zip(ids, wanted, strict=False)) if a != b), None
             )

@@ -51,6 +51,10 @@ class Sample:
     has_others: bool = False
     random: tuple[str, ...] = ()
 
+    def is_tokenised_as(self, ids: list[int]) -> bool:
+        """By the source's tokenizer, or by its tokenizer.json alone."""
+        return ids in (self.notes["token_ids"], self.notes.get("file_token_ids"))
+
 
 @dataclass(frozen=True)
 class Skipped:

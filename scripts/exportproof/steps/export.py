@@ -1,7 +1,7 @@
 """Make an artifact, or bring in a ready-made one, and inspect the file."""
 
 import dataclasses
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
@@ -51,7 +51,9 @@ def _made(spec: ExportSpec, folder: Path, job: Job) -> Artifact:
     if spec.hub:
         ready = fetch(spec, spec.hub, folder, job.results)
     if spec.conversion is None:
-        return Artifact(spec.format, spec.precision, spec.file_name, foreign=True)
+        name = PurePosixPath(spec.file or spec.hub_file or "").name
+        notes = (f"Its graph is {name}.",) if spec.generates and registry.format_of(name) else ()
+        return Artifact(spec.format, spec.precision, spec.file_name, foreign=True, notes=notes)
 
     from exportproof.exporting import conversion, weights_only  # these need torch
     from exportproof.tasks.source import Source

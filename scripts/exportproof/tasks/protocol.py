@@ -155,6 +155,7 @@ class Decoding:
     longest_input: int | None  # the most that its encoder takes, where that reads text
     window: int | None  # of sliding attention
     weights: int
+    vocabulary: int
     heads: int  # of its cache
     head_size: int
     padding: int  # the token

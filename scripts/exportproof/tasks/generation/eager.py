@@ -66,7 +66,8 @@ def takes(module: Any, argument: str) -> bool:
 def decoder_start(module: Any, inputs: Arrays) -> Array:
     """What the model's own `generate` puts before the first token, such as Whisper's language."""
     settings = {"do_sample": False, "num_beams": 1, "return_dict_in_generate": True}
-    found = module.generate(**to_tensors(inputs), max_new_tokens=1, **settings)
+    settings |= {"max_new_tokens": 1, "num_return_sequences": 1}
+    found = module.generate(**to_tensors(inputs), **settings)
     start = found["sequences"][:, :-1].numpy()
     forced = getattr(module.generation_config, "forced_bos_token_id", None)
     return start if forced is None else np.append(start, [[forced]], 1)
@@ -90,7 +91,7 @@ def greedy(module: Any, inputs: Arrays, least: int, most: int) -> Array:
 
 
 def one_pass(module: Any, inputs: Mapping[str, Tensor]) -> Tensor:
-    """The logits from which each forced token was chosen."""
+    """The logits from which each forced token was chosen. Empty `position_ids` are left out."""
     forced, name = inputs[FORCED], prompt_name(inputs)
     given: dict[str, Any] = {n: t for n, t in inputs.items() if n not in (FORCED, FREE, PIECE)}
     given[name] = torch.cat([given[name], forced[:, :-1]], 1)
@@ -98,7 +99,9 @@ def one_pass(module: Any, inputs: Mapping[str, Tensor]) -> Tensor:
         mask = torch.cat([given["attention_mask"], torch.ones_like(forced[:, :-1])], 1)
         positions = given.pop("position_ids", (mask.cumsum(1) - 1).clamp(0))
         given["attention_mask"] = mask
-        given |= {"position_ids": positions} if takes(module, "position_ids") else {}
+        given |= (
+            {"position_ids": positions} if takes(module, "position_ids") and len(positions) else {}
+        )
     given |= {"logits_to_keep": forced.shape[1]} if takes(module, "logits_to_keep") else {}
     return module(**given, use_cache=False).logits[:, -forced.shape[1] :]
 

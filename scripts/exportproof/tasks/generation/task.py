@@ -51,10 +51,11 @@ class GenerationTask(Generator):
         settings = eager.Settings.of(module)
         return Decoding(
             new_tokens=self.options.get("max_new_tokens", self.new_tokens),
-            context=_first(config, *limits) or UNSTATED_CONTEXT,
+            context=_angles_change_at(config) or _first(config, *limits) or UNSTATED_CONTEXT,
             longest_input=self.longest_input,
             window=_first(config, "sliding_window", "window_size", "attention_chunk_size"),
             weights=sum(parameter.numel() for parameter in module.parameters()),
+            vocabulary=config.vocab_size,
             heads=_first(config, "num_key_value_heads") or heads,
             head_size=_first(config, "head_dim", "d_kv") or width // heads,
             padding=settings.padding,
@@ -155,6 +156,16 @@ class GenerationTask(Generator):
 def _first(config: Any, *names: str) -> int | None:
     values = (getattr(config, name, None) for name in names)
     return next((value for value in values if type(value) is int and value > 0), None)
+
+
+def _angles_change_at(config: Any) -> int | None:
+    """Past this length LongRoPE turns every position otherwise, which no cache follows."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    return (
+        rope.get("original_max_position_embeddings")
+        if rope.get("rope_type") == "longrope"
+        else None
+    )
 
 
 def _text(tokens: Sequence[int], notes: Mapping[str, Any]) -> str:

@@ -1,6 +1,8 @@
 """`text-generation`: decoder-only and encoder-decoder language models, with chat templates."""
 
-from typing import TYPE_CHECKING
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -58,11 +60,22 @@ class TextGeneration(GenerationTask):
         return Encoded(
             {"input_ids": tokens, "attention_mask": np.ones_like(tokens)},
             cut=f"cut from {len(whole)} to {len(ids)} tokens" if ids != whole else None,
-            notes={"text": text, "token_ids": own},
+            notes={"text": text, "token_ids": own, "file_token_ids": self._by_its_file(text)},
         )
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
         return {name: {0: Axis("batch"), 1: Axis("tokens")} for name in inputs}
+
+    @functools.cached_property
+    def _file_tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        file = Path(str(self.checkpoint), "tokenizer.json")
+        return Tokenizer.from_file(str(file)) if file.is_file() else None
+
+    def _by_its_file(self, text: str) -> list[int] | None:
+        """transformers can split a text otherwise than the tokenizer.json that ports ship."""
+        return self._file_tokenizer and self._file_tokenizer.encode(text).ids
 
     def _chat(self, case: Case, messages: object) -> str:
         turns = messages if isinstance(messages, list) else []
