@@ -63,6 +63,7 @@ def test_a_compressed_package_has_swift_transformers_names_and_one_tied_embeddin
     shape = (1, 1, 2, CONTEXT, 8)
     assert found.states == tuple(Input(n, "float16", shape) for n in ("keyCache", "valueCache"))
     assert found.ops["constexpr_blockwise_shift_scale"] == 7 + 1
+    assert not found.ops.keys() & {"sin", "cos"}  # FP16 could not hold a late position's angle
     assert "model.layers.0.mlp.up_proj" in source_modules(path).values()
     executor = MilExecutor.load(path)
     assert_follows_the_source(module, [executor.run], 0.1)

@@ -4,13 +4,16 @@ The model's own code runs, with a cache and masks of ours in place of those that
 """
 
 import contextlib
+import inspect
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 from transformers import masking_utils
 from transformers.cache_utils import Cache, DynamicLayer, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
@@ -134,7 +137,7 @@ def _encode(module: nn.Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor
 class _Decoder(Rewired):
     def __init__(self, module: nn.Module, cache: Any, context: int, encoder_width: int = 0):
         super().__init__(module, self._decode)
-        self._encoder_width = encoder_width
+        self._encoder_width, self._context = encoder_width, context
         self._buffers = dict(self._buffers)  # the source must not gain the states
         for name, part in zip(STATES, ("keys", "values"), strict=True):
             held = [getattr(layer, part, None) for layer in getattr(cache, "layers", ())]
@@ -164,9 +167,30 @@ class _Decoder(Rewired):
             arguments = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(unread)}
             if "encoder_attention_mask" in inputs:
                 arguments["attention_mask"] = inputs["encoder_attention_mask"]
-        with _masks(module, mask.float()):
+        angles = _angles_looked_up(module, self._context, slice(past, end))
+        with _masks(module, mask.float()), angles:
             result = module(**arguments, past_key_values=cache, use_cache=True, return_dict=True)
         return {"logits": result.logits}
+
+
+@contextlib.contextmanager
+def _angles_looked_up(module: nn.Module, context: int, positions: slice) -> Iterator[None]:
+    """Have rotary embeddings read a table of every position, which the converter folds in FP32.
+
+    Worked out in FP16, the angle of position 2,000 would be wrong by up to half a radian.
+    """
+
+    def looked_up(forward: Any, x: Tensor, position_ids: Tensor, *args: Any, **kwargs: Any) -> Any:
+        tables = forward(x, torch.arange(context)[None], *args, **kwargs)
+        return tree_map(lambda table: table[:, positions], tables)
+
+    with contextlib.ExitStack() as stack:
+        for part in module.modules():
+            if [*inspect.signature(part.forward).parameters][:2] == ["x", "position_ids"]:
+                stack.enter_context(
+                    mock.patch.object(part, "forward", partial(looked_up, part.forward))
+                )
+        yield
 
 
 @contextlib.contextmanager
