@@ -14,7 +14,7 @@ from torch import Tensor
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError, describe
 from exportproof.executors.mil.inputs import Interface
-from exportproof.executors.mil.kernels import KERNELS, Kernel
+from exportproof.executors.mil.kernels import KERNELS, Computation
 from exportproof.executors.mil.ops.indexing import update_in_place
 from exportproof.executors.mil.package import read_package
 from exportproof.executors.mil.plan import (
@@ -27,6 +27,8 @@ from exportproof.executors.mil.plan import (
     refuse,
     unimplemented,
 )
+from exportproof.executors.mil.units import GPU, UnitModel
+from exportproof.executors.mil.units.blockers import is_fp16
 from exportproof.executors.mil.values import Value, declared_dtype, narrow, widen
 from exportproof.formats.coreml.package import operations
 
@@ -43,7 +45,7 @@ class MilExecutor:
     Its states start as zeros, and last from one run to the next.
     """
 
-    def __init__(self, program: Program, interface: Interface | None = None):
+    def __init__(self, program: Program, interface: Interface | None = None, units: str = GPU):
         function = program.functions[program.default_function_name]
         refuse(unimplemented(function))
         self.program = program
@@ -53,13 +55,16 @@ class MilExecutor:
         self._constants = read_constants(function)
         self._plan = lay_out(function)
         self._states: dict[Var, Tensor] = {}
+        self.units = UnitModel(units, filter(is_fp16, operations(function)), self.interface.signature)
+        # It is shown each op as an observer is, but keeps no value, so none is copied for it.
+        self.glance: Observer | None = None
         self.reset()
 
     @classmethod
-    def load(cls, path: str | Path) -> "MilExecutor":
+    def load(cls, path: str | Path, units: str = GPU) -> "MilExecutor":
         """Load a saved .mlpackage."""
         program, description = read_package(Path(path))
-        return cls(program, Interface.of_description(description))
+        return cls(program, Interface.of_description(description), units)
 
     def reset(self, start: Arrays | None = None) -> None:
         """Set each state to the array of its name in `start`, or else to zeros."""
@@ -100,13 +105,17 @@ class MilExecutor:
             else narrow(torch.from_numpy(np.array(given[name], order="C")), declared_dtype(var))
             for name, var in zip(self._input_names, self._plan.inputs, strict=True)
         ]
-        call = _Call(self._constants, self._states, observe, compute)
+        call = _Call(self._constants, self._states, observe or self.glance, compute or self._on_units)
+        call.is_watched = bool(observe or compute)
         results = call.block(self._plan, arguments)
         # An output can be a view of a weight, which the caller must not be able to change.
         return {
             var.name: result.numpy().copy()
             for var, result in zip(self._plan.outputs, results, strict=True)
         }
+
+    def _on_units(self, op: Operation, inputs: Mapping[str, Value]) -> list[Value]:
+        return _compute(op, inputs, self.units.kernels.get(op))
 
 
 def evaluate(op: Operation, inputs: Mapping[str, Value]) -> list[Value]:
@@ -140,7 +149,7 @@ def _is_integral(value: Value) -> bool:
 
 
 def _compute(
-    op: Operation, inputs: Mapping[str, Value], kernel: Kernel | None = None
+    op: Operation, inputs: Mapping[str, Value], kernel: Computation | None = None
 ) -> list[Value]:
     try:
         return (kernel or KERNELS[op.op_type])(inputs)
@@ -157,12 +166,12 @@ class _Call:
         constants: Mapping[Var, Value],
         states: dict[Var, Tensor],
         observe: Observer | None,
-        compute: Computer | None,
+        compute: Computer,
     ):
         self.constants, self.states = constants, states
         self.values: dict[Var, Value] = {}
-        self.observe, self.compute = observe, compute or _compute
-        self.is_watched = bool(observe or compute)  # by someone who may keep what they are shown
+        self.observe, self.compute = observe, compute
+        self.is_watched = False  # by someone who may keep what they are shown
 
     def block(self, plan: BlockPlan, arguments: list[Value]) -> list[Value]:
         """Run a block. It empties `arguments`, so that they too are freed at their last use."""

@@ -7,7 +7,7 @@ implements, in lower case; anything else as Python numbers or lists.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from torch import Tensor
 from exportproof.executors.mil.values import Value, widen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Computation: TypeAlias = Callable[[Mapping[str, Value]], list[Value]]  # of one op, unrounded
 
 
 @dataclass(frozen=True)
