@@ -27,6 +27,7 @@ from exportproof.executors.mil.plan import (
     refuse,
     unimplemented,
 )
+from exportproof.executors.mil.rejections import check_program
 from exportproof.executors.mil.units import GPU, UnitModel
 from exportproof.executors.mil.units.blockers import is_fp16
 from exportproof.executors.mil.values import Value, declared_dtype, narrow, widen
@@ -47,6 +48,7 @@ class MilExecutor:
 
     def __init__(self, program: Program, interface: Interface | None = None, units: str = GPU):
         function = program.functions[program.default_function_name]
+        check_program(function)
         refuse(unimplemented(function))
         self.program = program
         self.opset: str = function.opset_version.name
@@ -55,7 +57,9 @@ class MilExecutor:
         self._constants = read_constants(function)
         self._plan = lay_out(function)
         self._states: dict[Var, Tensor] = {}
-        self.units = UnitModel(units, filter(is_fp16, operations(function)), self.interface.signature)
+        self.units = UnitModel(
+            units, filter(is_fp16, operations(function)), self.interface.signature
+        )
         # It is shown each op as an observer is, but keeps no value, so none is copied for it.
         self.glance: Observer | None = None
         self.reset()
@@ -105,7 +109,9 @@ class MilExecutor:
             else narrow(torch.from_numpy(np.array(given[name], order="C")), declared_dtype(var))
             for name, var in zip(self._input_names, self._plan.inputs, strict=True)
         ]
-        call = _Call(self._constants, self._states, observe or self.glance, compute or self._on_units)
+        call = _Call(
+            self._constants, self._states, observe or self.glance, compute or self._on_units
+        )
         call.is_watched = bool(observe or compute)
         results = call.block(self._plan, arguments)
         # An output can be a view of a weight, which the caller must not be able to change.

@@ -24,6 +24,8 @@ from coremltools.converters.mil.mil.scope import ScopeInfo, ScopeSource
 
 from exportproof.errors import ExportproofError, describe
 from exportproof.formats.coreml import torch_ops  # noqa: F401 (importing registers them)
+from exportproof.formats.coreml.attention import spelled_out_attention
+from exportproof.formats.coreml.integer_products import rewrite_integer_linears
 from exportproof.formats.coreml.scopes import all_ops, full_module_paths, require_matches, selects
 from exportproof.formats.coreml.states import declared_states, moves_state, name_states
 from exportproof.formats.protocol import Exportable, Positional
@@ -72,14 +74,14 @@ def to_program(traced: torch.jit.ScriptModule, model: Exportable, precision: str
     target = ct.target.iOS18 if model.states or precision == "int4" else ct.target.iOS17
     try:
         try:
-            return _convert(traced, model, target)
+            return _convert(traced, model, target, precision)
         except ValueError:
             # A scripted function keeps both arms of an `if`, and MIL wants them to have one
             # shape. Traced as plain Python, it keeps the arm taken, as all other code does.
             if all(node.kind() != "prim::If" for node in traced.inlined_graph.nodes()):
                 raise
             with _scripted_functions_as_python():
-                return _convert(trace(model), model, target)
+                return _convert(trace(model), model, target, precision)
     except Exception as error:
         raise ExportproofError(
             f"coremltools cannot convert this model ({describe(error)}). Rewrite that step with "
@@ -107,9 +109,11 @@ def lower(program: Program, fp16: bool, keep_fp32: Sequence[Selector] = ()) -> P
     return lowered
 
 
-def _convert(traced: torch.jit.ScriptModule, model: Exportable, target: Any) -> Program:
+def _convert(
+    traced: torch.jit.ScriptModule, model: Exportable, target: Any, precision: str
+) -> Program:
     _reset_conversion_state()  # a failed conversion leaves its name counters behind
-    with quiet(), full_module_paths():
+    with quiet(), full_module_paths(), spelled_out_attention(precision != "fp32"):
         program = ct.convert(
             traced,
             inputs=_declared_inputs(model),
@@ -123,6 +127,7 @@ def _convert(traced: torch.jit.ScriptModule, model: Exportable, target: Any) -> 
         name_states(program.functions["main"], model.states)
         passes = ["common::dedup_op_and_var_names", *_BEFORE_FP16, _DEAD_CODE]
         PassPipelineManager.apply_pipeline(program, PassPipeline(passes))
+        rewrite_integer_linears(program)
     return program
 
 

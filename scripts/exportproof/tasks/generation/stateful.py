@@ -168,7 +168,7 @@ class _Decoder(Rewired):
             if "encoder_attention_mask" in inputs:
                 arguments["attention_mask"] = inputs["encoder_attention_mask"]
         angles = _angles_looked_up(module, self._context, slice(past, end))
-        with _masks(module, mask.float()), angles:
+        with _masks(module, mask.float().maximum(torch.tensor(HIDDEN))), angles:
             result = module(**arguments, past_key_values=cache, use_cache=True, return_dict=True)
         return {"logits": result.logits}
 

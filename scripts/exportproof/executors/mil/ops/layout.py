@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportproof.executors.mil.kernels import moving_op, op
+from exportproof.executors.mil.rejections import check_squeeze
 
 
 @moving_op
@@ -57,6 +58,7 @@ def expand_dims(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @moving_op
 def squeeze(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    check_squeeze(x.shape, axes or ())
     return x.squeeze() if axes is None else x.squeeze(tuple(axes))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from exportproof.errors import UnavailableError
 from exportproof.executors.mil.kernels import moving_op, op
+from exportproof.executors.mil.rejections import check_resize
 
 Sampling: TypeAlias = Literal[
     "default", "strict_align_corners", "align_corners", "offset_corners", "unalign_corners"
@@ -104,7 +105,8 @@ def resize(
     interpolation_mode: Literal["linear", "nearest_neighbor"] = "linear",
     sampling_mode: Sampling = "default",
 ) -> Tensor:
-    sizes = [shape[axis] or x.shape[axis] for axis in range(-resized_dims, 0)]
+    sizes = shape[-resized_dims:]
+    check_resize(sizes)
     if interpolation_mode == "linear":
         return _linear(x, sizes, sampling_mode)
     if sampling_mode != "default":

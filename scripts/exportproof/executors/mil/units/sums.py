@@ -53,7 +53,9 @@ def conv(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
 
     size = groups[:, 0, 0].numel() * len(weight)  # at most; a stride makes it smaller
     total = _summed(part, weight.shape[1], size, weight[0, 0].numel())
-    return [total + inputs["bias"].reshape(-1, *[1] * (total.ndim - 2)) if "bias" in inputs else total]
+    return [
+        total + inputs["bias"].reshape(-1, *[1] * (total.ndim - 2)) if "bias" in inputs else total
+    ]
 
 
 def _summed(part: Callable[[slice], Tensor], length: int, size: int, taps: int = 1) -> Tensor:
