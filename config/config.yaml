@@ -22,3 +22,4 @@ models:
         keep_fp32:
           - module: wav2vec2.encoder.layers.11.attention
           - except_op: linear
+        required: [coreml-emulated]  # it has only been emulated, so on a Mac it is only shown

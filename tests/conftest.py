@@ -5,6 +5,7 @@ import os
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["MLX_ENABLE_TF32"] = "0"  # as in our workers
 gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
 
 import pytest  # noqa: E402

@@ -109,10 +109,8 @@ class Project:
     def compute(self):
         """The same steps, keys and store without Snakemake, and several times faster.
 
-        Steps fork from this process, so they find what the tests have imported already loaded.
+        On Linux, steps fork from this process, and find what the tests have imported loaded.
         """
-        if sys.platform == "darwin":  # where a fork is not safe once Apple's frameworks are loaded
-            return self.snakemake()
         before, log = len(self.steps()), self.update()
         outcome = self._outcome(1, log.read_text(errors="replace"), before)
         assert outcome.summary is not None, outcome.output

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import sys
 
 FULL_DISK = "The disk is full."
 FULL_DISK_STATUS = errno.ENOSPC  # what a process of ours then exits with
@@ -35,8 +36,17 @@ def is_full_disk(error: BaseException | None) -> bool:
     return own or bool(DISK_ERRORS.search(str(error))) or is_full_disk(error.__cause__)
 
 
+def not_installed(package: str) -> str:
+    text = f"The package {package} is not installed."
+    if package == "coremltools" and sys.version_info >= (3, 14):
+        return f"{text} It has no wheel for Python 3.14 or later: for Core ML, use 3.11 to 3.13."
+    return text
+
+
 def describe(error: BaseException, limit: int = 600) -> str:
     """One line for a record. The traceback belongs in the step's log."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "coremltools":
+        return not_installed(error.name)
     text = " ".join(str(error).split())
     if is_full_disk(error):
         return FULL_DISK

@@ -112,6 +112,7 @@ class RuntimeEntry(Entry):
     system: str | None = None  # the only OS that has it
     environment: str | None = None  # a module whose `environment()` its process starts with
     tracer: str | None = None  # a module of diagnose/tracers, which shows its inner values
+    screened_by: str | None = None  # the runtime that finds its rows' hazards, in its place
     has_optimiser: bool = False  # which could hide a fault, so rows also run with `optimise` off
     has_profiler: bool = False  # its module has `profile`
     method: str = ""  # a sentence for the methods section

@@ -170,6 +170,7 @@ RUNTIMES = {
         imports=("coremltools",),
         options={"compute_units": Option(("cpu", "cpu_and_gpu", "cpu_and_ne", "all"), "all", "")},
         system="Darwin",
+        screened_by="coreml-emulated",
         tracer="diagnose.tracers.emulator",
     ),
     "coreml-emulated": RuntimeEntry(
@@ -178,9 +179,10 @@ RUNTIMES = {
         formats=("coreml",),
         imports=("coremltools", "torch"),
         unused=("transformers", "coremltools.optimize.torch"),
+        options={"compute_units": Option(("cpu", "cpu_and_gpu", "cpu_and_ne"), "cpu_and_gpu", "")},
         tracer="diagnose.tracers.emulator",
-        method="Core ML rows marked emulated ran the saved package op by op in PyTorch; they say "
-        "nothing of the Neural Engine or the GPU, and were not timed.",
+        method="Core ML rows marked emulated ran the saved package op by op in PyTorch; they are "
+        "no measurement of Apple's hardware, and were not timed.",
     ),
     "python": RuntimeEntry("backends.python", formats=("python",), needs="checkpoint"),
 }

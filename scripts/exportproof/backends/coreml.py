@@ -1,10 +1,8 @@
 """Apple's own Core ML runtime: compile, load and run a model, and read its compute plan."""
 
-import shutil
-import tempfile
-import time
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ from coremltools.models.compute_plan import MLComputePlan
 from PIL import Image
 
 from exportproof.arrays import Array, Arrays
+from exportproof.backends.coreml_cache import compiled
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError, UnavailableError, describe
 from exportproof.formats.coreml.classifier import classifier_of
@@ -38,6 +37,8 @@ _DEVICES = {
 _ACCELERATORS = {"cpu_and_gpu": "GPU", "cpu_and_ne": "Neural Engine"}
 _MACOS_FOR_SPECIFICATION = {6: 12, 7: 13, 8: 14, 9: 15, 10: 26}
 _MACOS_FOR_PLANS = (14, 4)
+_FED: list[Array] = []
+_MOST_KEPT = 2**28  # bytes, beyond which those that Core ML has let go of are freed
 
 
 class CoreMLSession(Session):
@@ -47,10 +48,7 @@ class CoreMLSession(Session):
         self._units = options["compute_units"]
         if self._units == "cpu_and_ne":
             _require_macos(13, "compute_units: cpu_and_ne")
-        self._scratch = tempfile.TemporaryDirectory()  # lives as long as the model loaded from it
-        scratch, path = Path(self._scratch.name), Path(port.path)
-
-        self._compiled = _without_links(path, scratch)
+        path = Path(port.path)
         self._scalars: set[str] = set()
         self._images: dict[str, str | None] = {}
         self._classifier: Classifier | None = None
@@ -64,10 +62,7 @@ class CoreMLSession(Session):
             self._images = {feature.name: feature_input(feature).image for feature in images}
             self._classifier = classifier_of(package, path)
             _require_macos(_MACOS_FOR_SPECIFICATION.get(version, 0), path.name)
-            source, self._compiled = self._compiled, scratch / "compiled.mlmodelc"
-            start = time.perf_counter()
-            utils.compile_model(str(source), str(self._compiled))
-            self.compile_seconds = time.perf_counter() - start
+        self._compiled, self.compile_seconds = compiled(path, port.digest)
         self._model = ct.models.CompiledMLModel(str(self._compiled), _UNITS[self._units])
         self.reset()
 
@@ -84,6 +79,7 @@ class CoreMLSession(Session):
             else _multi_array(name, array)
             for name, array in inputs.items()
         }
+        _keep(feed.values())
         return lambda: self._model.predict(feed, self._state)
 
     def read(self, result: Any) -> dict[str, Array]:
@@ -105,7 +101,7 @@ class CoreMLSession(Session):
             nodes = self._planned_ops()
         except Exception as error:
             # The model has run, so the want of a forecast is no error of the row.
-            cause = describe(error).replace(self._scratch.name, "")
+            cause = describe(error).replace(str(self._compiled), "the compiled model")
             return Placement(label, "not verified", details=details | {"compute plan": cause})
 
         shares = [f"{count / nodes.total():.0%} {device}" for device, count in nodes.most_common()]
@@ -155,11 +151,16 @@ def _require_macos(major: int, what: str) -> None:
         )
 
 
-def _without_links(path: Path, scratch: Path) -> Path:
-    """Core ML refuses weights behind a symbolic link, as all files in the Hub's cache are."""
-    if any(file.is_symlink() for file in (path, *path.rglob("*"))):
-        return Path(shutil.copytree(path, scratch / f"copy{path.suffix}"))
-    return path
+def _keep(feed: Iterable[object]) -> None:
+    """Core ML lets go of an input about a second after the call, on a thread of its own.
+
+    Were that the last reference, coremltools 9.0 would free the array without the GIL, and crash
+    (its pull requests 2827 and 2829). So ours outlive every session.
+    """
+    _FED.extend(array for array in feed if isinstance(array, np.ndarray))
+    if sum(array.nbytes for array in _FED) > _MOST_KEPT:
+        # The list and this call have two references. Any other can be Core ML's.
+        _FED[:] = [_FED[at] for at in range(len(_FED)) if sys.getrefcount(_FED[at]) > 2]
 
 
 def _multi_array(name: str, array: Array) -> Array:

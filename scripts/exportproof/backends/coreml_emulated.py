@@ -1,7 +1,8 @@
 """A Core ML package on any machine, in our own executor. It says nothing of Apple's hardware."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
 
 import coremltools
 import torch
@@ -9,12 +10,19 @@ import torch
 from exportproof.arrays import Array, Arrays
 from exportproof.backends.protocol import Session
 from exportproof.executors.mil import MilExecutor
+from exportproof.executors.mil.units.screening import Screen
+from exportproof.formats.coreml.provenance import Origins
+from exportproof.records.hazards import GPU, MODELLED, Screening
 from exportproof.records.runs import BackendOptions, Placement, Port
 
 
 class EmulatedSession(Session):
-    def __init__(self, executor: MilExecutor):
-        self.executor = executor
+    def __init__(self, path: Path, units: str = GPU):
+        self.path, self.executor = path, MilExecutor.load(path, units)
+
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen(self.executor.ops, self.executor.interface.signature)
 
     def bind(self, inputs: Arrays) -> Callable[[], dict[str, Array]]:
         return partial(self.executor.run, self.executor.interface.admit(inputs))
@@ -28,12 +36,21 @@ class EmulatedSession(Session):
     def state(self) -> Arrays:
         return self.executor.state()
 
+    def screen(self, on: bool) -> None:
+        self.executor.glance = self._screen if on else None
+
+    def screening(self, modules: Sequence[str]) -> Screening:
+        return self._screen.screening(Origins(self.path, modules).module_of)
+
     def placement(self) -> Placement:
+        units = self.executor.units.name
+        model = f", as a cautious model of {MODELLED[units]}" if units in MODELLED else ""
         return Placement(
-            device="emulated on the CPU",
+            device=f"emulated on the CPU{model}",
             evidence="emulated",
             nodes={"emulator": self.executor.op_types().total()},
             details={
+                "compute_units": units,
                 "opset": self.executor.opset,
                 "coremltools": coremltools.__version__,
                 "torch": str(torch.__version__),
@@ -43,4 +60,4 @@ class EmulatedSession(Session):
 
 def load(port: Port, options: BackendOptions) -> Session:
     torch.set_num_threads(options.threads)
-    return EmulatedSession(MilExecutor.load(port.path))
+    return EmulatedSession(Path(port.path), options["compute_units"])

@@ -1,7 +1,7 @@
 """An artifact's graphs, loaded by one runtime and run by a driver. It needs only numpy."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from exportproof.backends.loading import Feed, fed, open_session
 from exportproof.drivers.protocol import Driver
 from exportproof.parts import MAIN
 from exportproof.records.artifacts import Artifact
+from exportproof.records.hazards import Screening, together
 from exportproof.records.runs import BackendOptions, Placement, Port
 
 EVIDENCE = ("not verified", "emulated", "planned", "measured")  # the weakest first
@@ -26,7 +27,9 @@ def graphs_in(folder: Path, artifact: Artifact) -> dict[str, PortGraph]:
     graphs = {}
     for name, graph in (artifact.graphs or {MAIN: artifact}).items():
         assert graph.file and graph.inspection
-        port = Port(graph.format, graph.precision, str(folder / graph.file))
+        port = Port(
+            graph.format, graph.precision, str(folder / graph.file), digest=graph.sha256 or ""
+        )
         feeds = {i.name: Feed(i.name, i.dtype, not i.takes(())) for i in graph.inspection.inputs}
         graphs[name] = PortGraph(port, feeds or None)
     return graphs
@@ -57,6 +60,14 @@ class LoadedPort:
         }
         others = fed(inputs, {name: feed for name, feed in feeds.items() if name not in ready})
         return self.sessions[graph].run(ready | others)
+
+    def screen(self, on: bool) -> None:
+        for session in self.sessions.values():
+            session.screen(on)
+
+    def screening(self, modules: Sequence[str]) -> Screening | None:
+        found = [own for s in self.sessions.values() if (own := s.screening(modules))]
+        return together(found) if found else None
 
     def placement(self) -> Placement:
         """Of all the graphs together, with the weakest evidence that any of them has."""

@@ -11,7 +11,7 @@ import numpy as np
 from exportproof import parts, registry
 from exportproof.arrays import Array, Arrays, load_arrays
 from exportproof.backends.protocol import Session
-from exportproof.errors import ExportproofError, UnavailableError
+from exportproof.errors import ExportproofError, UnavailableError, not_installed
 from exportproof.records.runs import BackendOptions, Port
 
 
@@ -39,7 +39,7 @@ def import_backend(runtime: str) -> ModuleType:
         return parts.module(entry.module)
     except ModuleNotFoundError as error:
         if error.name in entry.imports:
-            raise UnavailableError(f"The package {error.name} is not installed.") from None
+            raise UnavailableError(not_installed(error.name)) from None
         raise
 
 

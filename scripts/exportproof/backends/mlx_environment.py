@@ -5,14 +5,15 @@ import platform
 import sys
 from pathlib import Path
 
+# TF32 keeps 10 of FP32's 23 mantissa bits, and MLX uses it where the GPU has it.
+NO_TF32 = {"MLX_ENABLE_TF32": "0"}
 # Debian and Ubuntu, then Fedora, whose plain library is single-threaded.
 OPENBLAS_NAMES = ("libopenblas.so.0", "libopenblasp.so.0", "libopenblas.so")
 
 
 def environment() -> dict[str, str]:
     """The variables to set for a fresh worker that runs MLX."""
-    # TF32 keeps 10 of FP32's 23 mantissa bits, and MLX uses it where the GPU has it.
-    variables = {"MLX_ENABLE_TF32": "0"}
+    variables = dict(NO_TF32)
     if sys.platform == "linux" and (library := find_openblas(_library_folders())):
         # The Linux wheel links its own reference BLAS, so only a preload takes precedence.
         preloaded = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()

@@ -4,6 +4,7 @@ This module also runs under another interpreter, such as OpenVINO's own environm
 """
 
 import json
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +16,7 @@ import numpy as np
 import onnxruntime as ort
 
 from exportproof.arrays import Array, Arrays
+from exportproof.backends.mlx_environment import NO_TF32
 from exportproof.backends.protocol import Session
 from exportproof.errors import UnavailableError, describe
 from exportproof.records.runs import BackendOptions, Placement, Port
@@ -176,6 +178,7 @@ def _require(provider: str) -> str:
 
 @cache  # a second registration is an error
 def _register_mlx() -> None:
+    os.environ.update(NO_TF32)
     try:
         import onnxruntime_ep_mlx
 

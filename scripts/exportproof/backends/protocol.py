@@ -5,10 +5,11 @@ interpreter, so it and this module need nothing but that runtime and numpy.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from exportproof.arrays import Array, Arrays
+from exportproof.records.hazards import Screening
 from exportproof.records.runs import Placement
 
 
@@ -19,7 +20,7 @@ class Session(ABC):
     Anything else that they raise is the row's `error`.
     """
 
-    compile_seconds: float | None = None  # the part of `load` spent compiling, where it is known
+    compile_seconds: float | None = None  # what compiling took, in this process or an earlier one
 
     @abstractmethod
     def bind(self, inputs: Arrays) -> Callable[[], Any]:
@@ -46,6 +47,13 @@ class Session(ABC):
     def state(self) -> Arrays:
         """A copy of what earlier calls have left, by name, for a diagnosis to start from."""
         return {}
+
+    def screen(self, on: bool) -> None:  # noqa: B027
+        """Whether the calls that follow count towards `screening`."""
+
+    def screening(self, modules: Sequence[str]) -> Screening | None:
+        """Its hazards, if the runtime can tell. `modules` are the source's that have weights."""
+        return None
 
     def runtime_peak_bytes(self) -> int | None:
         """The peak of the runtime's own allocator, where it keeps count."""

@@ -38,7 +38,7 @@ class ResolvedArtifact:
     search: bool = False  # keep_fp32: auto
     dynamic: bool = False
     length: int | None = None
-    required: bool = True
+    required: bool | tuple[str, ...] = True  # or only on these backends and runtimes
     stored: Path | None = None  # its reference, where the model has no source:
     sibling: str | None = None  # a ready-made .npz, or another artifact
     stream: StreamSpec | None = None  # how it takes a case window by window
@@ -135,7 +135,7 @@ def _resolve(
         search=entry.keep_fp32 == "auto",
         dynamic=dynamic and not generates(model.task),  # which takes any length unasked
         length=entry.length,
-        required=entry.required,
+        required=tuple(entry.required) if isinstance(entry.required, list) else entry.required,
     )
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from exportproof.config.backends import Backend, resolve_backends
 from exportproof.config.models import Model, resolve_model
 from exportproof.config.paths import Project
-from exportproof.config.problems import ConfigError
+from exportproof.config.problems import ConfigError, choose
 from exportproof.config.schema import BenchmarkConfig, Config
 from exportproof.records.timings import BenchmarkOptions
+from exportproof.registry import RUNTIMES
 
 # Models' folders share results/ with these.
 RESERVED = {"figures", "tables", "history", "logs"}
@@ -39,6 +40,7 @@ def resolve(config: Config, folder: Path) -> Resolved:
             raise ConfigError(f"models.{name}", "has a name that results/ needs. Rename it.")
         models.append(resolve_model(name, settings, backends, project))
         _distinct(f"models.{name}.artifacts", [artifact.name for artifact in models[-1].artifacts])
+        _check_required(models[-1], backends)
     for backend in backends:
         if backend.required and not any(
             backend.takes(a.format) for m in models for a in m.artifacts
@@ -48,6 +50,16 @@ def resolve(config: Config, folder: Path) -> Resolved:
             )
     benchmark = BenchmarkOptions(**timing.model_dump()) if config.benchmark else None
     return Resolved(folder, models, backends, benchmark, config.timeout)
+
+
+def _check_required(model: Model, backends: list[Backend]) -> None:
+    """A name that could match no row would quietly leave the artifact optional."""
+    for artifact in model.artifacts:
+        takers = [name for name, entry in RUNTIMES.items() if artifact.format in entry.formats]
+        takers += [backend.name for backend in backends if backend.takes(artifact.format)]
+        key = f"models.{model.name}.artifacts.{artifact.name}.required"
+        for name in artifact.required if isinstance(artifact.required, tuple) else ():
+            choose(key, name, list(dict.fromkeys(takers)), "a backend that takes it")
 
 
 def _distinct(key: str, names: Iterable[str]) -> None:

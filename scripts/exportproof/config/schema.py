@@ -166,7 +166,7 @@ class ArtifactConfig(Section):
     depends_on: Texts = []
     tokenizer: Text | Literal[False] | None = None
     reference: Text | None = None
-    required: bool = True
+    required: bool | Annotated[list[Text], Field(min_length=1)] = True
     gates: GatesConfig = GatesConfig()
 
 

@@ -8,7 +8,6 @@ import bisect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -21,10 +20,8 @@ from exportproof.diagnose.figures import (
     relative_error,
 )
 from exportproof.diagnose.locating import ROUNDING
-from exportproof.diagnose.trace import WEIGHTED, Node, Trace
+from exportproof.diagnose.trace import WEIGHTED, Kind, Node, Trace
 from exportproof.formats.findings import FP16_LARGEST
-
-Kind = Literal["overflow", "underflow", "lost precision", "different arithmetic"]
 
 # In lower case, which serves both ONNX and MIL.
 MOVING = {
@@ -116,6 +113,8 @@ def _from_rounding(subgraph: Subgraph, error: float) -> Cause | None:
         return None
     count = bisect.bisect_left(range(len(nodes)), True, lo=1, key=is_spoilt)
     node = nodes[count - 1]
+    if quirk := trace.quirk(node):
+        return Cause(quirk[0], node, quirk[1])
     kept = [name for name in node.outputs if name in trace.values]
     if not kept:
         return Cause("lost precision", node)

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from exportproof.arrays import Array
 
+Kind = Literal["overflow", "underflow", "lost precision", "different arithmetic"]
 WEIGHTED = {"conv", "convtranspose", "conv_transpose", "gemm", "linear", "matmul"}
 
 
@@ -70,6 +72,10 @@ class Trace(ABC):
     @abstractmethod
     def in_fp32(self, nodes: Sequence[Node], wanted: str) -> Array:
         """Run these nodes again without rounding to FP16, on the kept values of all others."""
+
+    def quirk(self, node: Node) -> tuple[Kind, str] | None:
+        """What a model of some hardware does to this node, if that is more than rounding."""
+        return None
 
     def ancestors(self, names: Iterable[str], known: Collection[Node] = ()) -> list[Node]:
         """The nodes that these values depend on, in order, without going through `known`."""

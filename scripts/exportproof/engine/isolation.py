@@ -4,15 +4,19 @@ import faulthandler
 import functools
 import gc
 import os
+import pickle
 import sys
+import tempfile
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn
 
 from exportproof import parts
 from exportproof.cache import watch
 from exportproof.cache.sightings import Seen
 from exportproof.errors import FULL_DISK, FULL_DISK_STATUS, ExportproofError, describe, is_full_disk
+from exportproof.locations import LAUNCHER
 from exportproof.plan.steps import Step
 from exportproof.processes import ending, expire_after, leave, wait
 from exportproof.records import files
@@ -29,26 +33,16 @@ class Outcome:
 
 
 def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
-    """A fork is safe here, and free: this process has started no thread and used no runtime."""
     reply = job.out.with_suffix(".outcome")
     reply.unlink(missing_ok=True)
     sys.stdout.flush()
     sys.stderr.flush()
-    pid = os.fork()
-    if pid == 0:
-        status = 1
-        try:
-            job.say = functools.partial(print, file=os.fdopen(os.dup(2), "w"), flush=True)
-            _redirect(log)
-            gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
-            if timeout is not None:
-                expire_after(timeout)
-            files.write(reply, _run(step, job))
-            status = 0
-        except BaseException as error:
-            status = FULL_DISK_STATUS if is_full_disk(error) else 1
-        finally:
-            leave(status)
+    # On Linux a fork is safe, and free: this process has started no thread and used no runtime.
+    # macOS forbids its system libraries to a fork, and the Hub client asks one for the proxies.
+    if sys.platform == "darwin":
+        pid = _spawn(step, job, log, timeout, reply)
+    elif not (pid := os.fork()):
+        _as_child(step, job, log, timeout, reply)
     ended = wait(pid, timeout)
     if ended == FULL_DISK_STATUS:
         return Outcome(FULL_DISK, retry=True)
@@ -60,6 +54,31 @@ def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
     finally:
         reply.unlink(missing_ok=True)
     return Outcome(f"The {step.kind} step {ending(ended, timeout)}", retry=True)
+
+
+def _spawn(*request: object) -> int:
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(request, file)
+        file.seek(0)
+        command = [sys.executable, str(LAUNCHER), "exportproof.engine.isolation"]
+        as_input = [(os.POSIX_SPAWN_DUP2, file.fileno(), 0)]
+        return os.posix_spawn(sys.executable, command, os.environ, file_actions=as_input)
+
+
+def _as_child(step: Step, job: Job, log: Path, timeout: float | None, reply: Path) -> NoReturn:
+    status = 1
+    try:
+        job.say = functools.partial(print, file=os.fdopen(os.dup(2), "w"), flush=True)
+        _redirect(log)
+        gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
+        if timeout is not None:
+            expire_after(timeout)
+        files.write(reply, _run(step, job))
+        status = 0
+    except BaseException as error:
+        status = FULL_DISK_STATUS if is_full_disk(error) else 1
+    finally:
+        leave(status)
 
 
 def _run(step: Step, job: Job) -> Outcome:
@@ -83,3 +102,9 @@ def _redirect(log: Path) -> None:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     faulthandler.enable(2)
+
+
+if __name__ == "__main__":
+    request = pickle.load(sys.stdin.buffer)
+    watch.adopt_loaded()
+    _as_child(*request)

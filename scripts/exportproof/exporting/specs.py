@@ -7,6 +7,7 @@ from msgspec import Struct
 from exportproof.fixtures.specs import Inputs, WorkloadSpec
 from exportproof.records.artifacts import ExportOptions
 from exportproof.records.fixtures import OutputRule
+from exportproof.records.hazards import GPU
 from exportproof.records.verdicts import Gates
 from exportproof.registry import FORMATS
 from exportproof.sources.specs import Code, HubRepo, ModelSpec
@@ -27,6 +28,7 @@ class RepairGoal(Struct, frozen=True):
     outputs: dict[str, OutputRule]
     workloads: dict[str, WorkloadSpec] = {}  # as the artifact's fixture has them
     axes: dict[str, int] = {}
+    units: tuple[str, ...] = (GPU,)  # for Core ML: those under whose arithmetic it must pass
 
 
 class Conversion(Struct, frozen=True):

@@ -22,7 +22,7 @@ REPORTS = (
 )
 TABLES = (
     *("parity", "recommendations", "generation", "latency", "memory"),
-    *("placement", "ops", "pipelines", "stages"),
+    *("placement", "ops", "pipelines", "stages", "hazards", "neural-engine", "emulation"),
 )
 
 

@@ -18,6 +18,7 @@ from exportproof.locations import SAMPLES
 from exportproof.parts import ANY_TASK, HANDWRITTEN, Entry, FormatEntry
 from exportproof.plan.specs import BenchmarkSpec, DiagnoseSpec, ParitySpec, QualifySpec, SummarySpec
 from exportproof.plan.steps import Need, Plan, Step
+from exportproof.records.hazards import GPU, MODELLED, UNITS
 from exportproof.records.study import PlannedModel, PlannedRow, Study
 from exportproof.records.timings import BenchmarkOptions
 from exportproof.records.verdicts import Gates
@@ -93,7 +94,7 @@ class ModelSteps:
                 precision=artifact.precision,
                 options=backend.options,
                 gates=self._gates(artifact, backend.options.dtype),
-                artifact_required=artifact.required,
+                artifact_required=backend.is_among(artifact.required),
                 backend_required=backend.required,
             )
             for artifact, backend in self.rows
@@ -122,7 +123,10 @@ class ModelSteps:
         if artifact.search:
             gates, axes = self._gates(artifact, "float32"), self.model.axes
             workloads = axes.workloads_of(artifact.name, self.model.workloads)
-            goal = RepairGoal(gates, self.model.outputs, workloads, axes.of(artifact.name))
+            listed = {b.options.get("compute_units") for a, b in self.rows if a is artifact}
+            units = sorted({own if own in MODELLED else GPU for own in listed}, key=UNITS.index)
+            sizes = axes.of(artifact.name)
+            goal = RepairGoal(gates, self.model.outputs, workloads, sizes, tuple(units or [GPU]))
         cuts = artifact.stream.cuts if artifact.stream else {}
         inputs = self._inputs(artifact, first_only=not artifact.search)
         model = self.model.spec if goal else self.model.exported
@@ -179,7 +183,8 @@ class ModelSteps:
         spec, inputs = QualifySpec(self._backend(artifact, backend)), self._port(artifact, backend)
         name, anchors = self._name(artifact, backend), self._anchors(artifact)
         step = Step(name, spec, inputs, ("numpy",), anchors=anchors)
-        step = step.using(backend.runtime, *_weights(artifact))
+        screening = [RUNTIMES[other]] if (other := backend.runtime.screened_by) else []
+        step = step.using(backend.runtime, *screening, *_weights(artifact))
         step = self.with_task(step) if spec.backend.model else step
         return replace(step, packages=()) if backend.interpreter else step
 

@@ -113,6 +113,7 @@ class Fixture:
     output_warnings: dict[str, str] = field(default_factory=dict)
     reading: Reading = field(default_factory=Reading)
     episode: Episode | None = None  # None: each sample is one call
+    modules: tuple[str, ...] = ()  # the source's that have weights of their own
 
     def sample(self, name: str) -> Sample:
         return next(sample for sample in self.samples if sample.name == name)

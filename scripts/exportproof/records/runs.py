@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from exportproof.records.hazards import Screening
 from exportproof.registry import RUNTIMES
 
 Execution = Literal["native", "emulated"]
@@ -39,6 +40,7 @@ class Port:
     path: str  # the file or package; `file.py:function` for a hand-written port
     checkpoint: str = ""  # the checkpoint's folder, where the model has one
     source: Any = None  # for a runtime that needs it: the `tasks.source.Source`
+    digest: str = ""  # of the file, where it is known
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,4 @@ class Run:
     placement: Placement | None = None
     calls: tuple[Call, ...] = ()
     tokens: dict[str, list[int]] = field(default_factory=dict)  # by case, from its own tokenizer
+    screening: Screening | None = None  # of a Core ML program, on the cases

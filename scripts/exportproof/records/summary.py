@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from exportproof.records.artifacts import Repair
 from exportproof.records.fixtures import Skipped
+from exportproof.records.hazards import MODELLED, Blocker, Hazard
 from exportproof.records.hosts import Host
 from exportproof.records.pipelines import RollUp
 from exportproof.records.runs import Execution, Placement
@@ -53,6 +54,13 @@ class Row:
     max_probe_error: float | None = None
     decided_by: Decider | None = None
     fidelity: Fidelity | None = None
+    compute_units: str | None = None  # of a Core ML row
+    hazards: tuple[Hazard, ...] | None = None  # None where none were looked for
+    off_neural_engine: tuple[Blocker, ...] | None = None
+
+    @property
+    def is_modelled(self) -> bool:
+        return self.execution == "emulated" and self.compute_units in MODELLED
 
     @property
     def name(self) -> str:

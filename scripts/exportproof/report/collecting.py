@@ -21,6 +21,7 @@ from exportproof.records.study import PlannedRow, Study
 from exportproof.records.summary import FORMAT, Row, Summary
 from exportproof.records.timings import RowTimings
 from exportproof.records.verdicts import Diagnosis, Parity
+from exportproof.report import units
 from exportproof.report.outcome import why_not_passed
 from exportproof.report.recommending import recommend
 from exportproof.report.selection import Selection
@@ -79,8 +80,9 @@ def collect(results: Path, study: Study, selection: Selection) -> Report:
         places = [place for place in selection.places if place.model == model.name]
         found = [reader.row(p, model.row(p.artifact, p.backend)) for p in places]
         records += sorted(found, key=lambda r: (r.place.host, model.rows.index(r.planned)))
-    rows = [(stored.planned, _row(stored)) for stored in records]
-    final, reasons = tuple(row for _, row in rows), why_not_passed(rows)
+    final = tuple(units.shared([_row(stored) for stored in records]))
+    rows = [(stored.planned, row) for stored, row in zip(records, final, strict=True)]
+    reasons = why_not_passed(rows)
     hosts = {stored.host.id: stored.host for stored in reversed(records) if stored.host}
     # The graphs of a pipeline are its parts, and no alternatives to choose from.
     in_parts = {
@@ -159,6 +161,7 @@ def _row(stored: RowRecords) -> Row:
     cases = [sample for sample in parity.samples if sample.kind == "case"]
     seeded = bool(cases and stored.fixture and stored.fixture.seeded)
     remarks = (*(stored.fixture.remarks if stored.fixture else ()), *[SEEDED] * seeded)
+    screening = stored.run.screening if stored.run else None
     row = Row(
         model=place.model,
         artifact=place.artifact,
@@ -198,6 +201,9 @@ def _row(stored: RowRecords) -> Row:
         max_probe_error=parity.max_probe_error,
         decided_by=parity.decided_by,
         fidelity=parity.fidelity,
+        compute_units=stored.planned.options.get("compute_units"),
+        hazards=screening.hazards if screening else None,
+        off_neural_engine=screening.blockers if screening else None,
     )
     if not timed.error:
         return row

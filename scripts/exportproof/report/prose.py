@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from exportproof.records.summary import Row
 from exportproof.registry import FORMATS, RUNTIMES
-from exportproof.report import wording
+from exportproof.report import units, wording
 from exportproof.report.collecting import Report, RowRecords
 from exportproof.report.wording import counted, listed
 
@@ -67,7 +67,7 @@ def remarks(row: Row) -> list[str]:
         sentences.append(f"Skipped: {wording.some(skipped, MOST_NAMED)}.")
     if row.repair:
         sentences += [wording.repair(row.repair), *row.repair.notes, f"Recipe: {row.repair.pin}"]
-    return [*sentences, *row.notes]
+    return [*sentences, *units.sentences(row), *row.notes]
 
 
 def source_of(records: Sequence[RowRecords]) -> str | None:
@@ -141,6 +141,7 @@ def _marks(rows: Sequence[Row]) -> Iterator[str]:
         )
     used = {row.runtime for row in rows if row.execution}
     yield from (entry.method for name, entry in RUNTIMES.items() if name in used and entry.method)
+    yield from [units.CAUTIOUS] * any(row.is_modelled for row in rows)
     ran = {row.backend for row in rows if row.verdict != "unavailable"}
     if absent := dict.fromkeys(row.backend for row in rows if row.backend not in ran):
         yield f"Nothing was run on {listed(absent)} (unavailable)."

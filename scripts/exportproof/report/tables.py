@@ -1,27 +1,17 @@
 """The tables of a report. Each says which of its figures were emulated, planned or estimated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from exportproof.records.summary import Row
 from exportproof.records.timings import Estimate, Timing
-from exportproof.report import wording
+from exportproof.report import units, wording
 from exportproof.report.collecting import Report
 from exportproof.report.markup import Column, Table, lines_of
 from exportproof.report.pipeline_tables import pipelines, stages
+from exportproof.report.row_tables import EMULATED, NAMING, table_of_rows
+from exportproof.report.unit_tables import emulation, hazards, neural_engine
 from exportproof.report.wording import number
-
-EMULATED = (
-    "Emulated rows ran the saved file with exportproof's arithmetic, not in Core ML or in MLX's "
-    "own products."
-)
-NAMING = [
-    Column("artifact", "Artifact"),
-    Column("backend", "Backend"),
-    Column("verdict"),
-    Column("execution"),
-    Column("", "Verdict", value=lambda r, *_: wording.verdict(r)),
-]
 
 
 def whole(report: Report, most_ops: int | None = None) -> list[Table]:
@@ -29,6 +19,7 @@ def whole(report: Report, most_ops: int | None = None) -> list[Table]:
     by_model = [metrics_of(report, model) for model in report.by_model]
     tables = [parity(report), recommendations(report), *by_model, generation(report)]
     tables += [latency(report), start_up(report), pipelines(report.summary), stages(report.summary)]
+    tables += [hazards(report), neural_engine(report), emulation(report)]
     tables += [placement(report), ops(report, most_ops)]
     return [table for table in tables if table.lines]
 
@@ -66,6 +57,9 @@ def parity(report: Report) -> Table:
             value=lambda r: r.decided_by and wording.decider(r.decided_by),
         ),
         Column("seeded"),
+        Column(
+            "hazards", value=lambda r: "; ".join(dict.fromkeys(h.rule for h in r.hazards or ()))
+        ),
     ]
     rows = report.summary.rows
     caption = (
@@ -76,7 +70,7 @@ def parity(report: Report) -> Table:
         caption += " Exact: rounding explains the error. Approximate: other arithmetic does."
     if any(row.verdict == "unavailable" for row in rows):
         caption += " Unavailable rows did not run on this host."
-    return _table(report, "parity", "Parity", caption, columns, [(row,) for row in rows])
+    return table_of_rows(report, "parity", "Parity", caption, columns, [(row,) for row in rows])
 
 
 def metrics_of(report: Report, model: str) -> Table:
@@ -86,7 +80,9 @@ def metrics_of(report: Report, model: str) -> Table:
     columns = list(map(_of_metric, names))
     title = f"Task metrics of {model}"
     caption = "Over all cases. Metrics named after the reference are its own."
-    return _table(report, f"metrics-{model}", title, caption, columns, [(row,) for row in rows])
+    return table_of_rows(
+        report, f"metrics-{model}", title, caption, columns, [(row,) for row in rows]
+    )
 
 
 def generation(report: Report) -> Table:
@@ -104,7 +100,7 @@ def generation(report: Report) -> Table:
     )
     rows = [row for row in report.summary.rows if "mean_kl" in row.metrics]
     entries = [(row, timing) for row in rows for timing in row.timings or [None]]
-    return _table(report, "generation", "Generation", caption, columns, entries)
+    return table_of_rows(report, "generation", "Generation", caption, columns, entries)
 
 
 def _estimated(key: str, title: str) -> list[Column]:
@@ -152,7 +148,7 @@ def latency(report: Report) -> Table:
     warned = [row.name for row, stored in report.rows() if row.timings and stored.timed.warnings]
     if warned:
         caption += f" These timings come with warnings: {wording.listed(dict.fromkeys(warned))}."
-    return _table(report, "latency", "Latency", caption, columns, _timings(report))
+    return table_of_rows(report, "latency", "Latency", caption, columns, _timings(report))
 
 
 _START_UP = [
@@ -168,8 +164,10 @@ _START_UP = [
 
 def start_up(report: Report) -> Table:
     columns = [Column("workload", "Workload"), *_START_UP]
-    caption = "Each row in a fresh process of its own. Compiling is a part of loading."
-    return _table(report, "memory", "Start-up and memory", caption, columns, _timings(report))
+    caption = "Each row in a fresh process of its own. Compiling is done once, before loading."
+    return table_of_rows(
+        report, "memory", "Start-up and memory", caption, columns, _timings(report)
+    )
 
 
 def placement(report: Report) -> Table:
@@ -184,7 +182,7 @@ def placement(report: Report) -> Table:
         "measurement. Not verified: the runtime gave no account."
     )
     rows = [(row,) for row in report.summary.rows]
-    return _table(report, "placement", "Placement", caption, columns, rows)
+    return table_of_rows(report, "placement", "Placement", caption, columns, rows)
 
 
 def ops(report: Report, most: int | None = None) -> Table:
@@ -212,7 +210,7 @@ def ops(report: Report, most: int | None = None) -> Table:
         "on, so they can add up to more than the latency."
     )
     title = "Ops" if most is None else "Slowest ops"
-    return _table(report, "ops", title, caption, columns, entries)
+    return table_of_rows(report, "ops", title, caption, columns, entries)
 
 
 def recommendations(report: Report) -> Table:
@@ -226,6 +224,7 @@ def recommendations(report: Report) -> Table:
         if remark := wording.rivals(best):
             remarks.append(f"{subject}: {remark}")
     remarks += [EMULATED] if any(row.execution == "emulated" for row, _ in entries) else []
+    remarks += [units.CAUTIOUS] if any(row.is_modelled for row, _ in entries) else []
 
     def figure(row: Any, by_speed: object) -> str:
         return wording.latency(row.latency_ms) if by_speed else wording.size(row.size_bytes or 0)
@@ -250,23 +249,6 @@ def recommendations(report: Report) -> Table:
 def shapes(timing: Timing, named: bool = False) -> str:
     sizes = {name: "×".join(map(str, shape)) or "scalar" for name, shape in timing.shapes.items()}
     return (_pairs(sizes) or "") if named else next(iter(sizes.values()), "")
-
-
-def _table(
-    report: Report,
-    name: str,
-    title: str,
-    caption: str,
-    columns: Sequence[Column],
-    entries: Sequence[tuple[Any, ...]],
-) -> Table:
-    """A table whose entries each start with a row. Every line carries its verdict."""
-    if any(row.execution == "emulated" for row, *_ in entries):
-        caption += f" {EMULATED}"
-    if any(row.seeded for row, *_ in entries):
-        caption += f" Seeded: {wording.SEEDED}"
-    columns, several = [*NAMING, *columns], report.summary.several_hosts
-    return Table(name, title, caption, columns, lines_of(columns, entries), several)
 
 
 def _timings(report: Report) -> list[tuple[Row, Timing]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from exportproof.records.summary import Row, Summary
-from exportproof.report import wording
+from exportproof.report import units, wording
 
 WIDTH = 100
 MOST_REASONS = 2
@@ -75,7 +75,7 @@ def _line(cells: Mapping[str, str], widths: Mapping[str, int], colour: str | Non
 
 
 def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
-    """Equal reasons, and an artifact's repair, are said once: under the first row that has them."""
+    """Equal reasons, and what is true of an artifact, are said only under the first row."""
     if row.verdict in ("fail", "error"):
         if first := said.get(row.reasons):
             yield f"      As for {_clipped(first.artifact)} / {_clipped(first.backend)}."
@@ -85,11 +85,16 @@ def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
                 yield from _wrapped(reason, 6, most_lines=4)
     if row.diagnosis:
         yield from _wrapped(row.diagnosis, 6)
-    if row.repair and row.verdict != "unavailable" and row.artifact not in said:
-        said[row.artifact] = row
+    if row.verdict == "unavailable" or said.setdefault(row.artifact, row) is not row:
+        return
+    if row.repair:
         yield from _wrapped(wording.repair(row.repair), 6)
         # Unwrapped, so that it can be pasted into the config.
         yield f"      {wording.plain(row.repair.pin)}"
+    if units.has_fp32_ops(row):
+        yield from _wrapped(units.kept_off(row), 6)
+    if row.hazards:
+        yield f"      {units.in_one_line(row)}"
 
 
 def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
@@ -106,6 +111,8 @@ def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
             yield from _wrapped(f"{title}: {wording.some(distinct, MOST_NOTES)}.", 2)
     if any(row.seeded for row in rows):
         yield from _wrapped(f"Seeded: {wording.SEEDED}", 2)
+    if any(row.is_modelled for row in rows):
+        yield from _wrapped(units.CAUTIOUS, 2)
     warned: dict[str, str] = {}
     for row in rows:
         for warning in row.warnings if row.verdict != "fail" else ():

@@ -73,6 +73,7 @@ def verdict(row: Row) -> str:
 def marks(row: Row) -> list[str]:
     applies = {
         "emulated": row.execution == "emulated",
+        "cautious model": row.is_modelled,
         "approximate": row.fidelity == "approximate",
         "seeded": row.seeded,
     }

@@ -1,5 +1,6 @@
 """Run one artifact on one backend, and store its raw outputs."""
 
+import tempfile
 from pathlib import Path
 
 from exportproof.cache import watch
@@ -8,9 +9,11 @@ from exportproof.hosts.facts import describe_host
 from exportproof.plan.specs import QualifySpec
 from exportproof.records import files
 from exportproof.records.fixtures import Fixture, Sample
-from exportproof.records.runs import Run
+from exportproof.records.hazards import Screening
+from exportproof.records.runs import BackendOptions, Run
 from exportproof.steps.job import Job
 from exportproof.workers.launcher import Launcher
+from exportproof.workers.specs import BackendSpec
 
 
 def run(spec: QualifySpec, job: Job) -> None:
@@ -34,6 +37,7 @@ def run(spec: QualifySpec, job: Job) -> None:
             tokens=_own_tokens(artifact / "tokenizer", row.fixture)
             if artifact and has_tokenizer
             else {},
+            screening=answer.screening or _screened_elsewhere(row, job),
         )
     files.write(job.out / "run.json", record)
     files.write(job.out / "host.json", describe_host(job.project))
@@ -48,6 +52,21 @@ def _schedule(fixture: Fixture, has_optimiser: bool) -> list[tuple[Sample, str]]
     if has_optimiser:  # it can remove a fault that other runtimes would keep
         calls += [(sample, "unoptimised") for sample in judged[:2]]
     return calls
+
+
+def _screened_elsewhere(row: Launcher, job: Job) -> Screening | None:
+    """Apple's runtime shows no inner values, so its rows get their hazards from the emulator."""
+    if not row.runtime.screened_by:
+        return None
+    backend = BackendSpec(BackendOptions.of(row.runtime.screened_by))
+    other = Launcher(backend, job.folder("fixture"), job.folder("artifact"), None)
+    cases = [(sample, "first") for sample in row.fixture.samples if sample.kind == "case"]
+    try:
+        with tempfile.TemporaryDirectory(prefix="exportproof-") as scratch:
+            return other.run_samples(cases, Path(scratch), job.timeout).screening
+    except ExportproofError as error:  # which must not cost the row its verdict
+        print(f"No hazards were looked for: {error}")
+        return None
 
 
 def _own_tokens(folder: Path, fixture: Fixture) -> dict[str, list[int]]:

@@ -22,6 +22,7 @@ from exportproof.processes import ending, wait
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.records.fixtures import Fixture, Sample
+from exportproof.records.hazards import Screening
 from exportproof.records.runs import Call, Placement, Port
 from exportproof.registry import FORMATS, RUNTIMES
 from exportproof.tasks.source import Source
@@ -37,6 +38,7 @@ class Ran:
 
     calls: tuple[Call, ...]
     placement: Placement
+    screening: Screening | None
     seen: Seen
 
 
@@ -66,7 +68,9 @@ class Launcher:
                 self.refusal = f"This backend needs a graph. {self.artifact.notes[-1]}"
         self._source = Source(backend.model, checkpoint, weights).dumps() if backend.model else ""
         precision = self.artifact.precision if self.artifact else "fp32"
-        self.port = Port(format, precision, path, str(checkpoint / "files") if checkpoint else "")
+        files_at = str(checkpoint / "files") if checkpoint else ""
+        digest = self.artifact.sha256 if self.artifact else None
+        self.port = Port(format, precision, path, files_at, digest=digest or "")
 
     def feeds(self) -> dict[str, Feed]:
         inspection = self.artifact.inspection if self.artifact else None
@@ -97,7 +101,7 @@ class Launcher:
             for s, purpose in schedule
         ]
         (folder / "outputs").mkdir(parents=True)
-        request = {"calls": calls, "outputs": folder / "outputs"}
+        request = {"calls": calls, "outputs": folder / "outputs", "modules": self.fixture.modules}
         return self.call("workers.qualify", request, Ran, timeout)
 
     def call(self, module: str, request: dict[str, Any], answer: type[T], timeout: float) -> T:

@@ -15,22 +15,26 @@ from exportproof.records.runs import Call
 from exportproof.workers.assignment import Assignment, serve
 
 
-def qualify(row: Assignment, calls: list[dict[str, str]], outputs: str) -> dict[str, Any]:
+def qualify(
+    row: Assignment, calls: list[dict[str, str]], outputs: str, modules: list[str]
+) -> dict[str, Any]:
     watch.start()
     watch.adopt_loaded()
     if row.port.format == HANDWRITTEN or (row.source and importlib.util.find_spec("wrapt")):
         watch.patch_readers()
     done: list[Call] = []
-    placement = None
+    placement = screening = None
     for optimise in (True, False):
         wanted = [call for call in calls if (call["purpose"] != "unoptimised") == optimise]
         if wanted:
             port = _open(row, optimise)
             for call in wanted:
+                port.screen((call["kind"], call["purpose"]) == ("case", "first"))
                 done.append(_call(port, call, Path(outputs, f"{len(done):04}.npz")))
             placement = placement or port.placement()
+            screening = screening or port.screening(modules)
             del port
-    return {"calls": done, "placement": placement, "seen": watch.seen()}
+    return {"calls": done, "placement": placement, "screening": screening, "seen": watch.seen()}
 
 
 def _open(row: Assignment, optimise: bool) -> LoadedPort:

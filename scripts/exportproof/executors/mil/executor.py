@@ -28,10 +28,11 @@ from exportproof.executors.mil.plan import (
     unimplemented,
 )
 from exportproof.executors.mil.rejections import check_program
-from exportproof.executors.mil.units import GPU, UnitModel
 from exportproof.executors.mil.units.blockers import is_fp16
+from exportproof.executors.mil.units.model import UnitModel
 from exportproof.executors.mil.values import Value, declared_dtype, narrow, widen
 from exportproof.formats.coreml.package import operations
+from exportproof.records.hazards import GPU
 
 Observer: TypeAlias = Callable[[Operation, dict[str, Value], list[Value]], Sequence[Value] | None]
 
@@ -57,9 +58,8 @@ class MilExecutor:
         self._constants = read_constants(function)
         self._plan = lay_out(function)
         self._states: dict[Var, Tensor] = {}
-        self.units = UnitModel(
-            units, filter(is_fp16, operations(function)), self.interface.signature
-        )
+        self.ops = list(operations(function))
+        self.compute_on(units)
         # It is shown each op as an observer is, but keeps no value, so none is copied for it.
         self.glance: Observer | None = None
         self.reset()
@@ -69,6 +69,9 @@ class MilExecutor:
         """Load a saved .mlpackage."""
         program, description = read_package(Path(path))
         return cls(program, Interface.of_description(description), units)
+
+    def compute_on(self, units: str) -> None:
+        self.units = UnitModel(units, filter(is_fp16, self.ops), self.interface.signature)
 
     def reset(self, start: Arrays | None = None) -> None:
         """Set each state to the array of its name in `start`, or else to zeros."""
@@ -89,8 +92,7 @@ class MilExecutor:
 
     def op_types(self) -> Counter[str]:
         """How many ops of each type the program has, plain constants aside."""
-        function = self.program.functions[self.program.default_function_name]
-        return Counter(op.op_type for op in operations(function) if op.op_type != "const")
+        return Counter(op.op_type for op in self.ops if op.op_type != "const")
 
     def run(
         self, inputs: Arrays, observe: Observer | None = None, compute: Computer | None = None
@@ -124,7 +126,9 @@ class MilExecutor:
         return _compute(op, inputs, self.units.kernels.get(op))
 
 
-def evaluate(op: Operation, inputs: Mapping[str, Value]) -> list[Value]:
+def evaluate(
+    op: Operation, inputs: Mapping[str, Value], kernel: Computation | None = None
+) -> list[Value]:
     """One op on the given values, as an observer gets them, without rounding the result.
 
     It computes in FP32, or in FP64 when an input is FP64. `cond` and `while_loop` are no single
@@ -141,7 +145,7 @@ def evaluate(op: Operation, inputs: Mapping[str, Value]) -> list[Value]:
         inputs = {name: widen(value, torch.float64) for name, value in inputs.items()}
     elif KERNELS[op.op_type].floats is not None:
         inputs = {name: widen(value) for name, value in inputs.items()}
-    results = zip(_compute(op, inputs), map(declared_dtype, op.outputs), strict=True)
+    results = zip(_compute(op, inputs, kernel), map(declared_dtype, op.outputs), strict=True)
     return [
         widen(narrow(result, torch.float32) if _is_integral(result) else result)
         if dtype is not None and dtype.is_floating_point

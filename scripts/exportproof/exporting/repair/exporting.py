@@ -1,13 +1,12 @@
 """Export plainly, and then with the recipes that the search proposes, until a saved file passes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from exportproof.backends.coreml_emulated import EmulatedSession
 from exportproof.backends.protocol import Session
 from exportproof.errors import UnavailableError
-from exportproof.executors.mil import MilExecutor
 from exportproof.exporting.repair.checks import CheckResult, Checks
 from exportproof.exporting.repair.recipes import PLAIN, Recipe
 from exportproof.exporting.repair.saved import ADVICE, UNSTEADY, SavedFiles
@@ -25,7 +24,10 @@ ROUNDS = 3  # each ends in a real export
 class _Packages(SavedFiles):
     format = "coreml"
 
-    def __init__(self, models: Mapping[str, Exportable], precision: str, folder: Path):
+    def __init__(
+        self, models: Mapping[str, Exportable], precision: str, folder: Path, units: Sequence[str]
+    ):
+        self.units = units
         for model in models.values():
             model.require_distinct_names()
         self.programs = {name: to_program(trace(m), m, precision) for name, m in models.items()}
@@ -36,25 +38,35 @@ class _Packages(SavedFiles):
         return write(self.programs[graph], self.models[graph], options, self.folder)
 
     def _open(self, path: Path) -> Session:
-        return EmulatedSession(MilExecutor.load(path))
+        return EmulatedSession(path)
+
+    def _arithmetics(self) -> Iterator[None]:
+        for units in self.units:
+            for session in self.open().values():
+                assert isinstance(session, EmulatedSession)
+                session.executor.compute_on(units)
+            yield
 
     def keep(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.write(recipe.selectors)
 
     def outcomes(self) -> list[CheckResult]:
-        """An emulated step is slow, so only what passes at once is taken through its cache."""
+        """Under the first compute units on which it fails, if there are any."""
         checks = self.checks
-        outcomes = checks.outcomes(self.at_once, checks.deciding)
-        if checks.fixture.episode and not checks.problem(outcomes):
-            return checks.outcomes(self.episode, checks.deciding)
+        # An emulated step is slow, so only what passes at once is taken through its cache.
+        for port in [self.at_once, self.episode] if checks.fixture.episode else [self.at_once]:
+            for _ in self._arithmetics():
+                if checks.problem(outcomes := checks.outcomes(port, checks.deciding)):
+                    return outcomes
         return outcomes
 
 
 def export_repaired(
     models: Mapping[str, Exportable], source: Source, conversion: Conversion, folder: Path
 ) -> Artifact:
-    packages = _Packages(models, conversion.options.precision, folder)
+    assert conversion.search is not None
+    packages = _Packages(models, conversion.options.precision, folder, conversion.search.units)
     try:
         packages.open()
     except UnavailableError as reason:
@@ -72,7 +84,7 @@ def _search(packages: _Packages, checks: Checks) -> tuple[int, str | None]:
     outcomes = packages.outcomes()
     if not checks.problem(outcomes):
         return 1, None
-    search = RecipeSearch(packages.programs, packages.precision, checks)
+    search = RecipeSearch(packages.programs, packages.precision, checks, packages.units)
 
     def passes(recipe: Recipe) -> bool:
         nonlocal outcomes

@@ -43,6 +43,10 @@ class SavedFiles(ABC):
     @abstractmethod
     def _open(self, path: Path) -> Session: ...
 
+    def _arithmetics(self) -> Iterator[None]:
+        """Sets the files up for each of the ways of computing that they must pass under."""
+        yield
+
     def write(self, recipe: tuple[Selector, ...], precision: str = "") -> None:
         if (options := ExportOptions(precision or self.precision, recipe)) != self.options:
             self.options, self.sessions = options, {}
@@ -73,8 +77,10 @@ class SavedFiles(ABC):
         assert self.options is not None
         checks, recipe = self.checks, self.options.keep_fp32
         unseen = [*checks.variations(HELD_OUT, HELD_OUT_SEED), *checks.stress]
-        held_out = checks.outcomes(self.episode, unseen)
-        failed = [outcome for outcome in held_out if outcome.result.problems]
+        held_out = [o for _ in self._arithmetics() for o in checks.outcomes(self.episode, unseen)]
+        failed = {
+            outcome.check: outcome for outcome in held_out if outcome.result.problems
+        }.values()
         remark = failure or (None if recipe else f"Plain {self.name} passes as it is.")
         return Repair(
             found=failure is None,
@@ -83,8 +89,8 @@ class SavedFiles(ABC):
             fp16_share=0.0,
             size_ratio=(self._described().size_bytes or 0) / (self._plain.size_bytes or 1),
             trials=trials,
-            held_out_passed=len(held_out) - len(failed),
-            held_out_total=len(held_out),
+            held_out_passed=len(unseen) - len(failed),
+            held_out_total=len(unseen),
             notes=(
                 *filter(None, [remark]),
                 *(f"Not used by the search, and failed: {checks.problem([o])}" for o in failed),

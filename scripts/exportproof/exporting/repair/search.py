@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,10 @@ AMPLE, FAIR = MARGINS[0], MARGINS[1]
 
 
 class RecipeSearch:
-    def __init__(self, programs: Mapping[str, Program], precision: str, checks: Checks):
+    def __init__(
+        self, programs: Mapping[str, Program], precision: str, checks: Checks, units: Sequence[str]
+    ):
+        self._units = units
         self.checks, self.simulator = checks, Simulator(programs, precision)
         # A compressed file is wanted for its size, and no input moves the error of its weights far.
         is_compressed = precision != "fp16"
@@ -49,10 +52,11 @@ class RecipeSearch:
         if not recipe.kept:
             self._variations = self.checks.variations(VARIATIONS, SEED)
             lessons += [(check, False) for check in self._variations]
-        for check, is_spoilt in lessons:
-            calls = self._calls(check.load()[0])
-            direction = partial(self.checks.direction, check, self._random)
-            self._scores += self.simulator.sensitivities(calls, direction, is_spoilt)
+        for _ in self._on_each_unit():
+            for check, is_spoilt in lessons:
+                calls = self._calls(check.load()[0])
+                direction = partial(self.checks.direction, check, self._random)
+                self._scores += self.simulator.sensitivities(calls, direction, is_spoilt)
         return True
 
     def without_overflow(self) -> Recipe:
@@ -96,8 +100,7 @@ class RecipeSearch:
     def _is_ample(self, recipe: Recipe) -> bool:
         if self._on_deciding(recipe) < self._ample:
             return False
-        port = partial(self._run, recipe.kept)
-        return self.checks.margin(port, self._variations, least=self._ample) >= self._ample
+        return self._least_margin(recipe.kept, self._variations, self._ample) >= self._ample
 
     def _on_deciding(self, recipe: Recipe) -> float:
         if recipe.kept not in self._margins:
@@ -106,4 +109,18 @@ class RecipeSearch:
 
     def _margin(self, kept: frozenset[Operation], checks: Sequence[Check]) -> float:
         self.trials += 1
-        return self.checks.margin(partial(self._run, kept), checks)
+        return self._least_margin(kept, checks, 1.0)
+
+    def _least_margin(
+        self, kept: frozenset[Operation], checks: Sequence[Check], least: float
+    ) -> float:
+        found = math.inf
+        for _ in self._on_each_unit():
+            if not (
+                found := min(found, self.checks.margin(partial(self._run, kept), checks, least))
+            ):
+                break
+        return found
+
+    def _on_each_unit(self) -> Iterator[None]:
+        return map(self.simulator.compute_on, self._units)

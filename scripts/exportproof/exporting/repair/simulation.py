@@ -16,7 +16,10 @@ from exportproof.drivers.protocol import CallGraph
 from exportproof.errors import ExportproofError
 from exportproof.executors.mil import MilExecutor, Observer, Value, evaluate
 from exportproof.executors.mil.executor import Computer
+from exportproof.executors.mil.kernels import Computation
 from exportproof.executors.mil.plan import constant_value
+from exportproof.executors.mil.units.model import UnitModel
+from exportproof.executors.mil.work import multiply_adds
 from exportproof.formats.coreml.compression import SCHEMES, compress
 from exportproof.formats.coreml.conversion import copy_of
 from exportproof.formats.coreml.scopes import computing_ops
@@ -47,6 +50,15 @@ class Simulator:
         self._bits: dict[Var, int] = {}  # of a compressed weight's values
         self._executors = {name: self._taken_in(p, precision) for name, p in programs.items()}
         self.ops = list(self._rounded_arguments)
+        self._kernels: dict[Operation, Computation] = {}
+
+    def compute_on(self, units: str) -> None:
+        """Have the lowered ops follow the model of these compute units."""
+        self._kernels = {}
+        for executor in self._executors.values():
+            lowered = (op for op in executor.ops if op in self._rounded_arguments)
+            lowered = (op for op in lowered if op.outputs[0].dtype == types.fp32)
+            self._kernels |= UnitModel(units, lowered, executor.interface.signature).kernels
 
     def _taken_in(self, program: Program, precision: str) -> MilExecutor:
         if any(types.is_state(var.sym_type) for var in program.functions["main"].inputs.values()):
@@ -86,7 +98,7 @@ class Simulator:
 
         def count(op: Operation, given: dict[str, Value], results: list[Value]) -> None:
             if op in counted:
-                counted[op] += _multiply_adds(op, given, results[0])
+                counted[op] += multiply_adds(op, given, results[0])
 
         self._run(calls, count)
         read = [
@@ -172,7 +184,8 @@ class Simulator:
             var, value = op.inputs[name], given[name]
             several = isinstance(value, list)
             rounded[name] = [*map(self._round, var, value)] if several else self._round(var, value)
-        return [r.half().float() if _is_real(r) else r for r in evaluate(op, rounded)]
+        results = evaluate(op, rounded, self._kernels.get(op))
+        return [r.half().float() if _is_real(r) else r for r in results]
 
     def _round(self, var: Var, value: Value) -> Value:
         if not _is_real(value):
@@ -207,27 +220,6 @@ def _differentiably(op: Operation, given: Mapping[str, Value]) -> list[Value]:
     except ExportproofError:
         with torch.no_grad():
             return evaluate(op, given)
-
-
-def _multiply_adds(op: Operation, given: Mapping[str, Value], result: Value) -> int:
-    match op.op_type:
-        case "linear" | "conv":
-            return int(result.numel() * given["weight"][0].numel())
-        case "conv_transpose":
-            return int(given["x"].numel() * given["weight"][0].numel())
-        case "matmul":
-            transposed = given["x"].ndim > 1 and bool(given.get("transpose_x", False))
-            return int(result.numel() * given["x"].shape[-2 if transposed else -1])
-        case "einsum":
-            operands = given["equation"].partition("->")[0].split(",")
-            shapes = zip(operands, given["values"], strict=True)
-            return math.prod(
-                {a: n for axes, v in shapes for a, n in zip(axes, v.shape, strict=False)}.values()
-            )
-        case "lstm" | "gru" | "rnn":
-            weights = sum(v.numel() for name, v in given.items() if name.startswith("weight"))
-            return int(math.prod(given["x"].shape[:2]) * weights)
-    return 0
 
 
 def _each(given: Var | list[Var] | tuple[Var, ...]) -> list[Var]:

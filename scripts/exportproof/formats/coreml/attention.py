@@ -18,13 +18,10 @@ from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_O
 from coremltools.converters.mil.mil import Var, types
 from coremltools.converters.mil.mil.block import curr_block
 
+from exportproof.formats.coreml.package import MASK_CARRIERS
+
 HIDDEN = -3e4  # a softmax makes it exactly 0, and FP16 holds the sum of two
 _FP16_LOWEST, _FP32_LOWEST = float(np.finfo(np.float16).min), np.finfo(np.float32).min
-# The ops through which a mask's constant reaches the attention.
-_CARRIERS = frozenset(
-    {"add", "band_part", "cast", "concat", "expand_dims", "fill", "fill_like", "identity", "mul"}
-    | {"pad", "reshape", "select", "slice_by_index", "squeeze", "sub", "tile", "transpose"}
-)
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ class _Rebuilder:
         if var.op is None:  # the caller's own, which may hold -inf
             floor = types.nptype_from_builtin(var.dtype)(HIDDEN)
             return _Mask(mb.maximum(x=var, y=floor) if self._fp16 else var, zeroes=True)
-        if var.op.op_type in _CARRIERS:
+        if var.op.op_type in MASK_CARRIERS:
             return self._carried(var)
         return _Mask(var) if var.val is None else self._constant(var)
 

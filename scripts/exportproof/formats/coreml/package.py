@@ -16,6 +16,11 @@ from google.protobuf.message import DecodeError
 from exportproof.errors import ExportproofError
 
 MANIFEST = "Manifest.json"
+# The ops through which a mask's constant reaches the attention.
+MASK_CARRIERS = frozenset(
+    {"add", "band_part", "cast", "concat", "expand_dims", "fill", "fill_like", "identity", "mul"}
+    | {"pad", "reshape", "select", "slice_by_index", "squeeze", "sub", "tile", "transpose"}
+)
 
 
 @cache

@@ -9,9 +9,11 @@ from coremltools.converters.mil.mil import Operation, Var, types
 from coremltools.converters.mil.mil.types.symbolic import any_symbolic, is_symbolic
 
 from exportproof.executors.mil.plan import CONSTANTS
+from exportproof.records.hazards import IN_FP32
 from exportproof.signature import Axis, Signature
 
 MOST_AXES, LONGEST_SIDE, WIDEST_KERNEL = 5, 16_384, 13
+SORTING = "topk or sort (on the M1)"
 
 
 def is_fp16(op: Operation) -> bool:
@@ -24,7 +26,16 @@ def may_run_there(op: Operation) -> bool:
 
 
 def blocker(op: Operation, signature: Signature) -> str | None:
-    """The first reason, besides its type, that keeps an op off the Neural Engine."""
+    """The first reason that keeps an op off the Neural Engine. Whole numbers are left aside."""
+    if is_fp16(op):
+        return shape_blocker(op, signature)
+    if op.op_type == "argsort":
+        return SORTING
+    is_work = op.op_type not in (*CONSTANTS, "cast", "identity") and not op.blocks
+    return IN_FP32 if is_work and op.outputs[0].dtype == types.fp32 else None
+
+
+def shape_blocker(op: Operation, signature: Signature) -> str | None:
     if not may_run_there(op):
         return f"more than {MOST_AXES} axes"
     shapes = [var.shape for var in _tensors(op)]
@@ -34,7 +45,7 @@ def blocker(op: Operation, signature: Signature) -> str | None:
         return f"a width or height above {LONGEST_SIDE:,} (on the M1)"
     if op.op_type in ("conv", "conv_transpose") and op.weight.shape[-1] > WIDEST_KERNEL:
         return f"a kernel wider than {WIDEST_KERNEL} (on the M1)"
-    return "topk or sort (on the M1)" if op.op_type in ("topk", "argsort") else None
+    return SORTING if op.op_type == "topk" else None
 
 
 def _has_ranges(signature: Signature) -> bool:

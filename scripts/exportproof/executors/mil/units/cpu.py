@@ -74,6 +74,8 @@ def fuse_with_softmax(op: Operation, kernels: dict[Operation, Computation]) -> N
         return list(unrounded)
 
     def log(inputs: Inputs) -> list[Value]:
-        return KERNELS["log"]({**inputs, "x": unrounded.pop() if unrounded else inputs["x"]})
+        # The softmax need not have run through us: a repair's trial can keep it in FP32.
+        is_own = unrounded and torch.equal(unrounded[0].half(), inputs["x"].half())
+        return KERNELS["log"]({**inputs, "x": unrounded.pop()} if is_own else inputs)
 
     kernels[op.x.op], kernels[op] = softmax, log

@@ -96,7 +96,7 @@ _COLLAPSE = "the Neural Engine gives 0 for large inputs"
 _QUIRKS = {
     "linear": Quirk(_coarse_input, _COARSE, "the Neural Engine drops the digits of small inputs"),
     "scaled_dot_product_attention": Quirk(
-        _lost_mask, _OTHER, "the Neural Engine's fused attention loses its mask"
+        _lost_mask, _OTHER, "fused attention loses its mask. Spell it out, as our own exports do"
     ),
     "gelu": _TABLE,
     "silu": _TABLE,

@@ -13,12 +13,15 @@ from exportproof.executors.onnx_mlx.tensors import Tensor, numbers, on_cpu
 
 
 def convolve_by_kernel(X: Tensor, W: Tensor, window: Window, group: int) -> Tensor:
-    lows, highs = zip(*window.pads, strict=True)
+    # Metal chooses its depthwise kernel by the low padding alone, and checks no bounds in it.
+    even = [min(pair) for pair in window.pads]
+    rest = [(low - both, high - both) for (low, high), both in zip(window.pads, even, strict=True)]
+    X = with_margins(X, [(0, 0), (0, 0), *rest]) if any(map(any, rest)) else X
     channels_last = mx.conv_general(
         mx.moveaxis(X, 1, -1),
         mx.moveaxis(W, 1, -1),
         stride=window.strides,
-        padding=(lows, highs),
+        padding=even,
         kernel_dilation=window.dilations,
         groups=group,
     )
@@ -58,8 +61,17 @@ def conv(
     # On the CPU, MLX's kernel is up to five times slower than one product, which also needs no
     # change of layout. On the GPU it has no groups in 3D.
     has_kernel = not on_cpu() and (X.ndim <= 4 or (X.ndim == 5 and group == 1))
-    Y = (convolve_by_kernel if has_kernel else convolve_by_product)(X, W, window, group)
+    by_kernel = has_kernel and not _may_get_winograd(W, window)
+    Y = (convolve_by_kernel if by_kernel else convolve_by_product)(X, W, window, group)
     return Y if B is None else Y + per_channel(B, Y.ndim)
+
+
+def _may_get_winograd(W: Tensor, window: Window) -> bool:
+    """Metal's way with large 3×3 kernels has 37 times the error in FP16 (MLX's PR 4242)."""
+    out_channels, in_channels, *kernel = W.shape
+    is_dense = {*window.strides[-2:], *window.dilations[-2:]} == {1}
+    is_large = in_channels % 32 == out_channels % 32 == 0 and in_channels + out_channels >= 256
+    return kernel[-2:] == [3, 3] and is_dense and is_large
 
 
 @op("ConvTranspose")
