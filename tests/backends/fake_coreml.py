@@ -8,6 +8,7 @@ side of each call, and shows nothing about Core ML's arithmetic.
 import shutil
 import sys
 import tempfile
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -43,7 +44,16 @@ def as_tensor(picture, declared):
 
 def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",), top=max):
     """Returns the log of what was asked of the library."""
-    log = SimpleNamespace(compiled=0, loaded=[], planned=[])
+    log = SimpleNamespace(compiled=0, loaded=[], paths=set(), planned=[], held=[])
+    monkeypatch.setenv("HOME", str(scratch))
+
+    def let_go():
+        """As Core ML does a little after each call, on a thread that lacks the GIL."""
+        arrays = list(map(weakref.ref, log.held))
+        log.held.clear()
+        assert all(array() is not None for array in arrays), "An input was freed without the GIL"
+
+    log.let_go = let_go
 
     def source_of(path):
         if not path.endswith(".mlmodelc"):
@@ -60,6 +70,7 @@ def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",), top=
             self.package = source_of(path)
             self.executor = MilExecutor.load(str(self.package))
             log.loaded.append(units)
+            log.paths.add(path)  # Core ML never frees its cache for any of these
 
         def newState(self):
             arrays = {name: np.zeros_like(old) for name, old in self.executor.state().items()}
@@ -71,7 +82,9 @@ def install(monkeypatch, scratch, version=(15, 1), accelerated=("linear",), top=
             if not self.package.exists():
                 raise RuntimeError("The compiled model was deleted while it was loaded")
             images = {i.name: i for i in self.executor.interface.signature if i.image}
+            let_go()
             for array in (data[name] for name in data.keys() - images.keys()):
+                log.held.append(array)
                 if array.dtype not in (np.int32, np.float32, np.float64):
                     raise RuntimeError(f"Unsupported array type: {array.dtype}")
                 if not array.flags.writeable or min(array.strides, default=-1) < 0:

@@ -2,7 +2,8 @@
 
 import gc
 import shutil
-from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import coremltools as ct
 import numpy as np
@@ -13,9 +14,13 @@ from coremltools.models import compute_plan, utils
 from exportproof.backends import coreml
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.records.runs import BackendOptions, Port
+from exportproof.steps.qualify import screened_elsewhere
+from exportproof.workers.launcher import Launcher
+from exportproof.workers.specs import BackendSpec
 from tests.backends import fake_coreml
 from tests.executors.mil.programs import half, program, running_total, saved
 from tests.formats.modules import export, inspect, of_function, reference, tagger, tokens
+from tests.workflow import tiny
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +30,16 @@ def package(tmp_path_factory):
 
 @pytest.fixture
 def mac(monkeypatch, tmp_path):
-    return partial(fake_coreml.install, monkeypatch, tmp_path)
+    logs = []
+
+    def install(**settings):
+        logs.append(fake_coreml.install(monkeypatch, tmp_path, **settings))
+        return logs[-1]
+
+    yield install
+    gc.collect()
+    for log in logs:
+        log.let_go()
 
 
 def load(path, units="all"):
@@ -53,6 +67,42 @@ def test_a_package_is_compiled_once_and_that_is_timed_apart(mac, package):
     session.placement()
     assert log.compiled == 1
     assert session.compile_seconds > 0
+
+
+def test_every_load_of_a_package_has_one_path_until_its_contents_change(mac, package, tmp_path):
+    log, own = mac(), shutil.copytree(package, tmp_path / "own.mlpackage")
+    seconds = {load(own, units).compile_seconds for units in ("cpu", "all")}
+    assert (log.compiled, len(log.paths), len(seconds)) == (1, 1, 1)
+    shutil.rmtree(own)
+    shutil.copytree(running_total(tmp_path), own)
+    assert load(own).run({"x": half(1, 2)})["sum"].tolist() == [1, 2]
+    assert [Path(path).exists() for path in log.paths].count(True) == 1
+
+
+def test_inputs_outlive_core_mls_hold_on_them_but_do_not_pile_up(mac, package, monkeypatch):
+    log = mac()
+    monkeypatch.setattr(coreml, "_MOST_KEPT", 0)
+    session = load(package)
+    for _ in range(20):
+        session.run(tokens())
+    del session
+    gc.collect()
+    log.let_go()
+    assert len(coreml._FED) <= 2 * len(tokens())
+
+
+def test_a_native_row_gets_its_hazards_from_the_emulator(project):
+    model = tiny.SOURCE | {"artifacts": {"a": {"format": "coreml", "precision": "fp16"}}}
+    tiny.write_project(project).configure({"m": model}, backends=["coreml"])
+    project.case("cases/0.npz", x=tiny.noise(0, 2, 4) / 1000)
+    project.update({"checkpoint", "export", "fixture"})
+    folders = {
+        "fixture": project.results / "m/fixtures/a",
+        "artifact": project.results / "m/artifacts/a",
+    }
+    row = Launcher(BackendSpec(BackendOptions.of("coreml")), *folders.values(), None)
+    (hazard,) = screened_elsewhere(row, SimpleNamespace(folder=folders.get, timeout=120)).hazards
+    assert (hazard.rule, hazard.module) == ("small-input", "up")
 
 
 def test_a_state_lasts_until_a_reset_even_for_a_call_bound_before_it(mac, tmp_path):

@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import sys
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -56,9 +57,12 @@ def pretend(monkeypatch):
                 **({"get_provider_graph_assignment_info": parts.copy} if reports else {}),
             )
 
-        plugin = SimpleNamespace(
-            register_execution_provider_library=lambda: registered.append(name)
-        )
+        def register():
+            assert os.environ.get("MLX_ENABLE_TF32") == "0"
+            registered.append(name)
+
+        monkeypatch.setenv("MLX_ENABLE_TF32", "1")
+        plugin = SimpleNamespace(register_execution_provider_library=register)
         monkeypatch.setitem(sys.modules, "onnxruntime_ep_mlx", plugin)
         monkeypatch.setattr(ort, "get_available_providers", lambda: [name, CPU])
         monkeypatch.setattr(ort, "InferenceSession", session)

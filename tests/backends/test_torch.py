@@ -1,6 +1,9 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 
+from exportproof.backends.torch import has_mps
 from tests.project import Project
 from tests.workflow import tiny
 
@@ -28,7 +31,13 @@ def test_torch_and_a_hand_written_port_count_as_native(outcome):
 
 def test_mps_is_never_the_cpu_in_disguise(outcome):
     row = outcome.row("net/checkpoint/mps")
-    if torch.backends.mps.is_available():
+    if has_mps():
         assert row["placement"]["device"] == "Metal GPU (MPS)"
     else:
         assert row["verdict"] == "unavailable"
+
+
+def test_mps_that_cannot_allocate_is_no_device(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError("MPS backend out of memory")))
+    assert not has_mps()

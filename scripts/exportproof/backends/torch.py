@@ -63,8 +63,16 @@ class TorchSession(Session):
         )
 
 
+def has_mps() -> bool:
+    """A hosted macOS runner says that it has, and then cannot allocate."""
+    try:
+        return torch.backends.mps.is_available() and bool(torch.ones(1, device="mps").cpu())
+    except RuntimeError:
+        return False
+
+
 def load(port: Port, options: BackendOptions) -> Session:
-    if options["device"] == "mps" and not torch.backends.mps.is_available():
+    if options["device"] == "mps" and not has_mps():
         raise UnavailableError("torch has no MPS device on this host: it needs a Mac's GPU.")
     torch.set_num_threads(options.threads)
     return TorchSession(port.source, options)

@@ -37,7 +37,7 @@ def run(spec: QualifySpec, job: Job) -> None:
             tokens=_own_tokens(artifact / "tokenizer", row.fixture)
             if artifact and has_tokenizer
             else {},
-            screening=answer.screening or _screened_elsewhere(row, job),
+            screening=answer.screening or screened_elsewhere(row, job),
         )
     files.write(job.out / "run.json", record)
     files.write(job.out / "host.json", describe_host(job.project))
@@ -54,7 +54,7 @@ def _schedule(fixture: Fixture, has_optimiser: bool) -> list[tuple[Sample, str]]
     return calls
 
 
-def _screened_elsewhere(row: Launcher, job: Job) -> Screening | None:
+def screened_elsewhere(row: Launcher, job: Job) -> Screening | None:
     """Apple's runtime shows no inner values, so its rows get their hazards from the emulator."""
     if not row.runtime.screened_by:
         return None

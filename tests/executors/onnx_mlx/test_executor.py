@@ -1,11 +1,13 @@
 """What the executor takes, what it refuses, and what it shows."""
 
 import os
+from unittest.mock import Mock
 
 import mlx.core as mx
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.executors.onnx_mlx import MlxExecutor, TrainingModeError
@@ -193,7 +195,30 @@ def test_no_value_is_kept_past_its_last_use():
     before = mx.get_active_memory()
     mx.reset_peak_memory()
     call()
-    assert mx.get_peak_memory() - before <= 4 * x.nbytes
+    command_buffer = 0 if mx.default_device() == mx.cpu else 2 * 50e6  # Metal frees by the buffer
+    assert mx.get_peak_memory() - before <= 4 * x.nbytes + command_buffer
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "settings", "by_kernel"),
+    [
+        ((1, 8, 9), (8, 1, 3), {"pads": [0, 2], "group": 8}, True),
+        ((1, 4, 5, 6), (2, 4, 3, 2), {"pads": [2, 0, 1, 3]}, True),
+        ((1, 128, 4, 4), (128, 128, 3, 3), {"pads": [1] * 4}, False),
+        ((1, 128, 4, 4), (128, 128, 3, 3), {"strides": [2, 2]}, True),
+    ],
+)
+def test_metal_gets_no_unequal_padding_and_no_large_3x3_kernel(
+    monkeypatch, x, w, settings, by_kernel
+):
+    arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in (x, w)]
+    model, inputs = single("Conv", arrays, **settings)
+    monkeypatch.setattr(mx, "conv_general", kernel := Mock(wraps=mx.conv_general))
+    with gpu_branches():
+        found = MlxExecutor(model).run(inputs)["y0"]
+    np.testing.assert_allclose(found, ReferenceEvaluator(model).run(None, inputs)[0], atol=1e-3)
+    assert kernel.called == by_kernel
+    assert all(type(n) is int for call in kernel.mock_calls for n in call.kwargs["padding"])
 
 
 def test_shapes_doubles_and_int64_scatters_stay_off_the_gpu():

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,24 +28,36 @@ class Origins:
     def __init__(self, path: Path, weighted: Sequence[str]):
         self._recorded = source_modules(path)
         longest_first = sorted(weighted, key=len, reverse=True)
-        self._by_weight = {f"_{path.replace('.', '_')}_weight": path for path in longest_first}
+        self._by_prefix = {f"_{path.replace('.', '_')}_": path for path in longest_first}
 
     def module_of(self, op: Any) -> str | None:
-        """An op with no weight belongs to the module around the nearest layers before it."""
+        """An op with no weight is put in the module that holds the layers on both sides of it."""
         if self._recorded:
             return self._recorded.get(op.outputs[0].name)
         if own := self._owner(op):
             return own
-        waiting, seen = [op], {op}
+        sides = [self._nearest(op, neighbours) for neighbours in (_earlier, _later)]
+        paths = [owner.replace(".", "/") for side in sides for owner in side]
+        return (posixpath.commonpath(paths).replace("/", ".") or None) if all(sides) else None
+
+    def _nearest(self, op: Any, neighbours: Callable[[Any], list[Any]]) -> list[str]:
+        waiting = {op}
         for _ in range(FARTHEST):
-            sources = (var.op for later in waiting for var in later.get_flattened_inputs())
-            waiting = [op for op in dict.fromkeys(sources) if op is not None and op not in seen]
-            seen.update(waiting)
+            waiting = {other for op in waiting for other in neighbours(op)}
             if owners := list(filter(None, map(self._owner, waiting))):
-                around = (owner.rpartition(".")[0].replace(".", "/") for owner in owners)
-                return posixpath.commonpath(list(around)).replace("/", ".") or None
-        return None
+                return owners
+        return []
 
     def _owner(self, op: Any) -> str | None:
-        names = [f"_{var.name}" for var in op.get_flattened_inputs()]
-        return next((p for key, p in self._by_weight.items() if any(key in n for n in names)), None)
+        """coremltools names a weight by its path, with underscores for the dots."""
+        names = [f"_{own.name}" for own in _earlier(op) if own.op_type.startswith("const")]
+        weights = " ".join(name for name in names if "weight" in name)
+        return next((path for prefix, path in self._by_prefix.items() if prefix in weights), None)
+
+
+def _earlier(op: Any) -> list[Any]:
+    return [var.op for var in op.get_flattened_inputs() if var.op is not None]
+
+
+def _later(op: Any) -> list[Any]:
+    return [user for var in op.outputs for user in var.child_ops]

@@ -53,15 +53,17 @@ def _lost_mask(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]
 
 
 def _table(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
-    """The guide: straight lines between 33 knots. Their spacing is our inference.
+    """The guide: straight lines between 33 knots. Where they lie is our inference.
 
-    It is the one that gives the worst errors that the guide and sidekick record: 0.006 for gelu,
-    and 0.015 for silu.
+    The spacing is the one whose chords have the recorded errors, 0.006 for gelu and 0.015 for
+    silu. Chords all err on one side, which gave MiniLM eleven times its recorded error. So each
+    is moved to where it errs by nothing on average.
     """
     x, step = inputs["x"].float(), 2 * TABLE_ENDS[op.op_type] / SEGMENTS
     below = (x / step).floor_().mul_(step)
-    low, high = (plain({**inputs, "x": knot})[0] for knot in (below, below + step))
-    return [torch.where(x.isinf(), x.relu(), low.lerp_(high, (x - below) / step))]
+    low, middle, high = (plain({**inputs, "x": below + at * step})[0] for at in (0, 0.5, 1))
+    sag = middle.sub_((low + high) / 2).mul_(2 / 3)
+    return [torch.where(x.isinf(), x.relu(), low.lerp_(high, (x - below) / step).add_(sag))]
 
 
 def _softplus(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
