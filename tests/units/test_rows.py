@@ -73,7 +73,7 @@ def test_fused_attention_draws_its_hazard_on_every_row_and_changes_no_verdict(la
     assert rows[0]["verdict"] == "pass", rows[0]["reasons"]
     assert rows[0]["hazards"] == rows[1]["hazards"] == rows[2]["hazards"]
     first = fused(rows[0])[0]
-    assert (first["compute_units"], first["module"]) == ("cpu_and_ne", "head.layers.0.self_attn")
+    assert (first["compute_units"], first["module"]) == ("cpu_and_ne", "head.layers.0")
 
 
 def test_it_fails_in_the_model_of_the_neural_engine_which_is_diagnosed(laya):
