@@ -18,6 +18,8 @@ from tests.project import Project  # noqa: E402
 SLOW = (
     "formats",
     "tasks",
+    "generation",
+    "units",
     "judge",
     "workflow",
     "test_readme.py",
