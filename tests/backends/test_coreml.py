@@ -73,6 +73,8 @@ def test_every_load_of_a_package_has_one_path_until_its_contents_change(mac, pac
     log, own = mac(), shutil.copytree(package, tmp_path / "own.mlpackage")
     seconds = {load(own, units).compile_seconds for units in ("cpu", "all")}
     assert (log.compiled, len(log.paths), len(seconds)) == (1, 1, 1)
+    shutil.rmtree(*log.paths)
+    assert_runs(load(own), tokens())
     shutil.rmtree(own)
     shutil.copytree(running_total(tmp_path), own)
     assert load(own).run({"x": half(1, 2)})["sum"].tolist() == [1, 2]
@@ -81,6 +83,7 @@ def test_every_load_of_a_package_has_one_path_until_its_contents_change(mac, pac
 
 def test_inputs_outlive_core_mls_hold_on_them_but_do_not_pile_up(mac, package, monkeypatch):
     log = mac()
+    monkeypatch.setattr(coreml, "_FED", [])
     monkeypatch.setattr(coreml, "_MOST_KEPT", 0)
     session = load(package)
     for _ in range(20):

@@ -93,7 +93,8 @@ def test_other_text_fails_only_in_fp32():
 
 def test_one_wrong_text_does_not_hide_among_many():
     source = trained()
-    problems, metrics = judged("int8", (source, noisy(source, 2)), *[(source, source)] * 150)
+    short = source[:, :2]
+    problems, metrics = judged("int8", (short, noisy(short, 2)), *[(source, source)] * 8)
     assert metrics["mean_kl"] < 0.01 and metrics["p99_kl"] < 0.1
     assert "on average over this text" in problems[0]
 

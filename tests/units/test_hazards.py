@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from coremltools.converters.mil import Builder as mb
 
+from exportproof.backends.coreml_emulated import EmulatedSession
 from exportproof.executors.mil import MilExecutor
 from exportproof.executors.mil.units.hazards import RULES
 from exportproof.executors.mil.units.screening import Screen
 from exportproof.records.hazards import CPU, GPU, NEURAL_ENGINE
-from tests.executors.mil.programs import program
+from tests.executors.mil.programs import program, saved
 
 HALF = np.float16
 NOISE = np.random.default_rng(0).standard_normal((1, 4, 64))
@@ -33,6 +34,10 @@ def rows_hidden_by(fill):
 def masked_with(fill):
     """No value here is negative, so only the program shows the fill."""
     return lambda x: mb.softmax(x=mb.select(cond=mb.less(x=x, y=HALF(0)), a=HALF(fill), b=x))
+
+
+def added_mask(x):
+    return mb.softmax(x=mb.add(x=x, y=HALF(1)))
 
 
 def summing(x):
@@ -70,7 +75,7 @@ EXAMPLES = [
     ("invalid-operation", NE, LOG, filled(0), LOG, filled(1e-7), "For 256"),
     ("invalid-operation", NE, each("sqrt"), filled(-1e-7), None, filled(0), "For 256"),
     ("infinite-mask", NE, masked_with(-np.inf), filled(1), masked_with(-65504), filled(1), "-inf"),
-    ("infinite-mask", CPU, each("softmax"), filled(-np.inf), None, filled(-65504), "-inf"),
+    ("infinite-mask", CPU, added_mask, filled(-np.inf), None, filled(-65504), "-inf"),
     ("masked-row", CPU, rows_hidden_by(-8192), NOISE, rows_hidden_by(-8188), NOISE, "-65,536"),
     ("one-signed-extreme", CPU, LARGEST, filled(-1, 256), None, filled(-1, 255), "256 neg"),
     ("one-signed-extreme", CPU, LEAST, filled(1, 256), None, filled(0, 256), "256"),
@@ -132,6 +137,33 @@ def test_ordinary_values_draw_no_hazard():
         return mb.softmax(x=mixing(mb.silu(x=mixing(mb.gelu(x=mixing(attention()(x)))))))
 
     assert screened(layers, NOISE).hazards == ()
+
+
+def test_overflow_before_a_softmax_is_no_mask():
+    assert screened(lambda x: mb.softmax(x=mb.mul(x=x, y=HALF(-9))), filled(1e4)).hazards == ()
+
+
+@pytest.mark.parametrize("units", [GPU, CPU, NE])
+def test_program_with_a_list_is_screened(units):
+    def body(x):
+        empty = mb.make_list(init_length=1, elem_shape=x.shape, dtype="fp16")
+        return mixing(mb.list_read(ls=mb.list_write(ls=empty, index=0, value=x), index=0))
+
+    assert [hazard.rule for hazard in screened(body, NOISE / 99, units).hazards] == ["small-input"]
+
+
+def test_fault_of_our_own_in_screening_costs_only_the_hazards(tmp_path, monkeypatch):
+    session = EmulatedSession(saved(program(mixing, x=NOISE.astype(HALF)), tmp_path))
+    monkeypatch.setattr(Screen, "__call__", lambda *_: 1 / 0)
+    session.screen(True)
+    assert session.run({"x": NOISE.astype(HALF)}) and session.screening(()) is None
+
+
+def test_long_sum_of_small_terms_stalls_in_the_cpu_model():
+    def total(x):
+        return mb.linear(x=x, weight=np.ones((1, 4096), HALF))
+
+    assert [result(total, filled(1, 1, 4096), u).item() for u in (GPU, CPU)] == [4096, 2048]
 
 
 def test_op_in_fp32_has_no_hazard_and_no_fault_but_is_off_the_neural_engine():

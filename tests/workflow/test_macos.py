@@ -45,6 +45,13 @@ def test_default_run_requires_its_recipe_only_where_that_has_been_tried(tmp_path
     assert not asr.row("coreml-mixed", "coreml").required
 
 
+def test_artifact_is_required_everywhere_if_its_own_backends_are_not_listed(project):
+    artifacts = {"a": {"format": "coreml", "required": ["coreml"]}}
+    model = {"source": "owner/name", "artifacts": artifacts}
+    project.configure({"m": model}, backends=["coreml-emulated"])
+    assert project.plan().steps[-1].spec.study.models[0].row("a", "coreml-emulated").required
+
+
 @pytest.mark.parametrize("name", ["coreml-emulatd", "onnxruntime"])
 def test_artifact_cannot_be_required_on_a_backend_that_would_never_run_it(project, name):
     artifacts = {"a": {"format": "coreml", "required": [name]}}

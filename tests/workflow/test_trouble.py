@@ -88,7 +88,7 @@ def test_a_run_that_is_stopped_leaves_no_process(project, stop):
     try:
         wait_for(lambda: (folder / "started").exists() or run.poll() is not None)
         family += [*family[0].children(True), psutil.Process(int((folder / "orphan").read_text()))]
-        assert len(family) >= 7
+        assert len(family) >= 7 - (sys.platform == "darwin")  # which has no preloader
         os.kill(run.pid, stop)
         assert run.wait(200) != 0
         wait_for(lambda: not any(map(is_alive, family)))

@@ -38,7 +38,7 @@ _ACCELERATORS = {"cpu_and_gpu": "GPU", "cpu_and_ne": "Neural Engine"}
 _MACOS_FOR_SPECIFICATION = {6: 12, 7: 13, 8: 14, 9: 15, 10: 26}
 _MACOS_FOR_PLANS = (14, 4)
 _FED: list[Array] = []
-_MOST_KEPT = 2**28  # bytes, beyond which those that Core ML has let go of are freed
+_MOST_KEPT = 16  # arrays, beyond which those that Core ML has let go of are freed
 
 
 class CoreMLSession(Session):
@@ -158,7 +158,7 @@ def _keep(feed: Iterable[object]) -> None:
     (its pull requests 2827 and 2829). So ours outlive every session.
     """
     _FED.extend(array for array in feed if isinstance(array, np.ndarray))
-    if sum(array.nbytes for array in _FED) > _MOST_KEPT:
+    if len(_FED) > _MOST_KEPT:
         # The list and this call have two references. Any other can be Core ML's.
         _FED[:] = [_FED[at] for at in range(len(_FED)) if sys.getrefcount(_FED[at]) > 2]
 

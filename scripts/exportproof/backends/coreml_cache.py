@@ -24,8 +24,8 @@ def compiled(path: Path, digest: str) -> tuple[Path, float | None]:
     # An artifact has one folder, in which only its latest contents are kept.
     own = Path.home() / "Library/Caches/exportproof" / _short(path.absolute())
     folder = own / _short((digest or _digest(path), utils._macos_version(), ct.__version__))
-    if not (folder / SECONDS).is_file():
-        for old in set(own.glob("[!.]*")) - {folder}:
+    if not _is_whole(folder):
+        for old in (old for old in own.glob("[!.]*") if old != folder or not _is_whole(old)):
             shutil.rmtree(old, ignore_errors=True)
         own.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=own) as scratch:
@@ -33,9 +33,13 @@ def compiled(path: Path, digest: str) -> tuple[Path, float | None]:
             try:
                 made.rename(folder)
             except OSError:
-                if not (folder / SECONDS).is_file():  # or else another row was first
+                if not _is_whole(folder):  # or else another row was first
                     raise
     return folder / COMPILED, json.loads((folder / SECONDS).read_text())
+
+
+def _is_whole(folder: Path) -> bool:
+    return all((folder / name).exists() for name in (COMPILED, SECONDS))
 
 
 def _compile(path: Path, scratch: Path) -> Path:

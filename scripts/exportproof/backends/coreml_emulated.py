@@ -1,8 +1,11 @@
 """A Core ML package on any machine, in our own executor. It says nothing of Apple's hardware."""
 
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import coremltools
 import torch
@@ -19,6 +22,7 @@ from exportproof.records.runs import BackendOptions, Placement, Port
 class EmulatedSession(Session):
     def __init__(self, path: Path, units: str = GPU):
         self.path, self.executor = path, MilExecutor.load(path, units)
+        self._is_screened = True
 
     @cached_property
     def _screen(self) -> Screen:
@@ -37,10 +41,27 @@ class EmulatedSession(Session):
         return self.executor.state()
 
     def screen(self, on: bool) -> None:
-        self.executor.glance = self._screen if on else None
+        self.executor.glance = self._glance if on else None
 
-    def screening(self, modules: Sequence[str]) -> Screening:
-        return self._screen.screening(Origins(self.path, modules).module_of)
+    def screening(self, modules: Sequence[str]) -> Screening | None:
+        if self._is_screened:
+            with self._harmlessly():
+                return self._screen.screening(Origins(self.path, modules).module_of)
+        return None
+
+    def _glance(self, *seen: Any) -> None:
+        if self._is_screened:
+            with self._harmlessly():
+                self._screen(*seen)
+
+    @contextmanager
+    def _harmlessly(self) -> Iterator[None]:
+        """Hazards never change a verdict, so a fault in looking for them only leaves them out."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            self._is_screened = False
 
     def placement(self) -> Placement:
         units = self.executor.units.name

@@ -28,12 +28,6 @@ class Backend:
     def takes(self, format: str) -> bool:
         return format in self.runtime.formats
 
-    def is_among(self, chosen: bool | tuple[str, ...]) -> bool:
-        """`chosen` is all, none, or the names of some backends and runtimes."""
-        if isinstance(chosen, bool):
-            return chosen
-        return self.name in chosen or self.options.runtime in chosen
-
 
 def resolve_backends(entries: list[BackendConfig], threads: int, project: Project) -> list[Backend]:
     backends = [

@@ -140,7 +140,7 @@ class _Chain:
             name=self.pipeline.name + ("" if is_plain else "_" + re.sub(r"\s", "_", variant.name)),
             export=ExportSpec(first.format, lowest, graphs=graphs),
             gates=model.gates.model_dump(exclude_none=True),
-            required=any(part.required for part in parts.values()),
+            required=_required([part.required for part in parts.values()]),
             stored=first.stored if model.reference else None,
             sibling=self.pipeline.name if has_siblings and not is_plain else None,
             stream=self._stream(
@@ -178,3 +178,9 @@ class _Chain:
 
 def _is_ready_made(artifact: ResolvedArtifact) -> bool:
     return bool(artifact.export and (artifact.export.file or artifact.export.hub))
+
+
+def _required(parts: list[bool | tuple[str, ...]]) -> bool | tuple[str, ...]:
+    """Wherever any of its graphs is."""
+    names = tuple(name for part in parts if isinstance(part, tuple) for name in part)
+    return True in parts or names or False

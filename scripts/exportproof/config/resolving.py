@@ -53,7 +53,7 @@ def resolve(config: Config, folder: Path) -> Resolved:
 
 
 def _check_required(model: Model, backends: list[Backend]) -> None:
-    """A name that could match no row would quietly leave the artifact optional."""
+    """A runtime may be named though it is not listed, as a config can be run with fewer."""
     for artifact in model.artifacts:
         takers = [name for name, entry in RUNTIMES.items() if artifact.format in entry.formats]
         takers += [backend.name for backend in backends if backend.takes(artifact.format)]

@@ -94,7 +94,7 @@ class ModelSteps:
                 precision=artifact.precision,
                 options=backend.options,
                 gates=self._gates(artifact, backend.options.dtype),
-                artifact_required=backend.is_among(artifact.required),
+                artifact_required=self._is_required(artifact, backend),
                 backend_required=backend.required,
             )
             for artifact, backend in self.rows
@@ -225,6 +225,15 @@ class ModelSteps:
         return self.with_task(
             Step(self.model.name, spec, inputs, anchors=self.anchors).using(*entries)
         )
+
+    def _is_required(self, artifact: ResolvedArtifact, backend: Backend) -> bool:
+        """If the backends that it is required on are not listed, the others stand in for them."""
+        if isinstance(names := artifact.required, bool):
+            return names
+        chosen = [
+            b for a, b in self.rows if a is artifact and {b.name, b.options.runtime} & {*names}
+        ]
+        return backend in chosen or not chosen
 
     def _gates(self, artifact: ResolvedArtifact, dtype: str) -> Gates:
         return gates_for(artifact.precision, dtype, artifact.gates, self.model.generates)

@@ -9,7 +9,7 @@ from exportproof.formats.coreml import conversion
 from exportproof.formats.coreml.scopes import computing_ops, module_of
 from exportproof.records.artifacts import Selector
 from exportproof.signature import Axis
-from tests.formats.modules import exportable, reference
+from tests.formats.modules import exportable, of_function, reference
 
 LOWEST = torch.finfo(torch.float32).min
 
@@ -23,6 +23,8 @@ class Attention(nn.Module):
             "lowest": (1 - flags.float()) * LOWEST,
             "mild": (1 - seen[:, None].float()) * -1e4,
             "given": bias[:, None],
+            "triangle": (torch.ones(x.shape[1], x.shape[1]) * -torch.inf).triu(1),
+            "filled": x.new_full((x.shape[1], x.shape[1]), -torch.inf).triu(1),
         }
         return {name: attend(x, x, x, mask) for name, mask in masks.items()} | {
             "causal": attend(x, x, x, is_causal=True),
@@ -73,3 +75,14 @@ def test_its_ops_belong_to_their_module_and_can_be_kept_in_fp32():
     assert {
         (module_of(op), op.op_type, op.outputs[0].is_tensor_or_scalar_of("fp32")) for op in ops
     } == {("attention", "matmul", False), ("attention", "softmax", True)}
+
+
+def test_flags_that_come_as_real_numbers_are_not_taken_for_a_mask():
+    def function(x, seen):
+        return attend(x, x, x, (1 - seen[:, None] * seen[:, :, None]) * -2e4)
+
+    inputs = {"x": padded(5)["x"], "seen": padded(5)["seen"].astype(np.float32)}
+    model = of_function(function, **inputs)
+    program = conversion.to_program(conversion.trace(model), model, "fp16")
+    expected = reference(model.module, inputs)["output"]
+    np.testing.assert_allclose(MilExecutor(program).run(inputs)["output"], expected, atol=0.01)

@@ -57,7 +57,7 @@ class Simulator:
         self._kernels = {}
         for executor in self._executors.values():
             lowered = (op for op in executor.ops if op in self._rounded_arguments)
-            lowered = (op for op in lowered if op.outputs[0].dtype == types.fp32)
+            lowered = (op for op in lowered if op.outputs[0].is_tensor_or_scalar_of("fp32"))
             self._kernels |= UnitModel(units, lowered, executor.interface.signature).kernels
 
     def _taken_in(self, program: Program, precision: str) -> MilExecutor:

@@ -29,9 +29,14 @@ class _Mask:
     """What is added to the scores, and what torch makes of a row that is hidden throughout."""
 
     added: Var
-    zeroes: bool = False  # it gives 0, as under False or -inf
+    infinite: bool = False  # it gives 0, as under False or -inf
+    is_given: bool = False  # the caller's own, which may hold -inf
     averages: bool = False  # it gives the mean of the values, as `finfo.min` swallows the scores
     seen: Var | None = None  # 1 for each key in view, where that is known without `added`
+
+    @property
+    def zeroes(self) -> bool:
+        return self.infinite or self.is_given
 
 
 def spelled_out_attention(fp16: bool) -> AbstractContextManager[Any]:
@@ -83,12 +88,12 @@ def _causal(q: Var, k: Var) -> Var:
 
 def _of_flags(flags: Var) -> _Mask:
     seen = mb.cast(x=flags, dtype="fp32")
-    return _Mask(mb.mul(x=HIDDEN, y=mb.sub(x=1.0, y=seen)), zeroes=True, seen=seen)
+    return _Mask(mb.mul(x=HIDDEN, y=mb.sub(x=1.0, y=seen)), infinite=True, seen=seen)
 
 
 def _within_fp32(mask: Var) -> _Mask:
     seen = mb.cast(x=mb.greater_equal(x=mask, y=_FP32_LOWEST), dtype="fp32")
-    return _Mask(mb.maximum(x=mask, y=_FP32_LOWEST), zeroes=True, seen=seen)
+    return _Mask(mb.maximum(x=mask, y=_FP32_LOWEST), infinite=True, seen=seen)
 
 
 class _Rebuilder:
@@ -105,10 +110,11 @@ class _Rebuilder:
     def _mask(self, var: Var) -> _Mask:
         if not types.is_float(var.dtype):
             return _Mask(var)
-        if var.op is None:  # the caller's own, which may hold -inf
+        if var.op is None:
             floor = types.nptype_from_builtin(var.dtype)(HIDDEN)
-            return _Mask(mb.maximum(x=var, y=floor) if self._fp16 else var, zeroes=True)
-        if var.op.op_type in MASK_CARRIERS:
+            return _Mask(mb.maximum(x=var, y=floor) if self._fp16 else var, is_given=True)
+        # coremltools writes `triu` as a difference, in which -inf would become NaN.
+        if var.op.op_type in MASK_CARRIERS and (self._fp16 or var.op.op_type != "sub"):
             return self._carried(var)
         return _Mask(var) if var.val is None else self._constant(var)
 
@@ -118,8 +124,8 @@ class _Rebuilder:
         if not (is_low if self._fp16 else is_infinite).any():
             return _Mask(var)
         held = np.where(is_low, HIDDEN, values) if self._fp16 else values
-        zeroes = bool(is_infinite.any())
-        return _Mask(mb.const(val=held[()]), zeroes, averages=not zeroes)
+        infinite = bool(is_infinite.any())
+        return _Mask(mb.const(val=held[()]), infinite, averages=not infinite)
 
     def _carried(self, var: Var) -> _Mask:
         sources: list[_Mask] = []
@@ -131,10 +137,12 @@ class _Rebuilder:
             return sources[-1].added
 
         inputs = {name: again(source) for name, source in var.op.inputs.items()}
-        zeroes, averages = any(s.zeroes for s in sources), any(s.averages for s in sources)
-        if not zeroes and not averages:
+        infinite, averages = any(s.infinite for s in sources), any(s.averages for s in sources)
+        # An input that is multiplied by a fill holds flags, and no mask.
+        is_given = any(s.is_given for s in sources) and var.op.op_type != "mul"
+        if not (infinite or is_given or averages):
             return _Mask(var)
-        return _Mask(getattr(mb, var.op.op_type)(**inputs), zeroes, averages)
+        return _Mask(getattr(mb, var.op.op_type)(**inputs), infinite, is_given, averages)
 
 
 def _rows_that_see(mask: _Mask) -> Var | None:

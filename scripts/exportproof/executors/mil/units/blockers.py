@@ -17,7 +17,13 @@ SORTING = "topk or sort (on the M1)"
 
 
 def is_fp16(op: Operation) -> bool:
-    return op.op_type not in CONSTANTS and not op.blocks and op.outputs[0].dtype == types.fp16
+    return _gives(op, types.fp16)
+
+
+def _gives(op: Operation, dtype: object) -> bool:
+    if op.op_type in CONSTANTS or op.blocks or types.is_list(op.outputs[0].sym_type):
+        return False
+    return bool(op.outputs[0].dtype == dtype)
 
 
 def may_run_there(op: Operation) -> bool:
@@ -31,8 +37,7 @@ def blocker(op: Operation, signature: Signature) -> str | None:
         return shape_blocker(op, signature)
     if op.op_type == "argsort":
         return SORTING
-    is_work = op.op_type not in (*CONSTANTS, "cast", "identity") and not op.blocks
-    return IN_FP32 if is_work and op.outputs[0].dtype == types.fp32 else None
+    return IN_FP32 if op.op_type not in ("cast", "identity") and _gives(op, types.fp32) else None
 
 
 def shape_blocker(op: Operation, signature: Signature) -> str | None:

@@ -88,7 +88,14 @@ def _infinite_in_values(op: Operation, inputs: Inputs, result: Tensor) -> float 
     mask = inputs.get(_mask_of(op))
     if mask is None or not mask.is_floating_point() or not mask.numel():
         return None
+    if op.op_type == "softmax" and not _is_masked(op.x):  # or else it is a plain overflow
+        return None
     return -math.inf if mask.min() == -math.inf else None
+
+
+def _is_masked(var: Var) -> bool:
+    kind = var.op and var.op.op_type
+    return _is_masked(var.op.x) if kind in ("cast", "reshape") else kind in ("add", "sub", "select")
 
 
 def _infinite_in_program(op: Operation) -> float | None:

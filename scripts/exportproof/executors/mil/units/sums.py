@@ -3,13 +3,15 @@
 To round a large result once a term would take some thirty times as long as the product. So its
 terms are added in a few runs, and the rounding after a run of n terms counts √n times, as n
 independent roundings would. That gives the size of the error, and the overflow of a partial sum.
-It does not give the stall of a long sum of small terms of one sign, which only small results show.
+It does not give the stall of a long sum of small terms of one sign. Only a small result of a
+`linear` or a `matmul` shows that, as it is added up term by term.
 """
 
 import itertools
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from coremltools.converters.mil.mil import Operation
 from torch import Tensor
@@ -18,7 +20,7 @@ from exportproof.executors.mil.kernels import Computation
 from exportproof.executors.mil.units.quirks import Inputs
 from exportproof.executors.mil.values import Value
 
-SMALL_RESULT = 256  # values; up to here, every term is a run of its own
+SMALL_RESULT = 256  # values
 SHORTEST_RUN, MOST_RUNS = 32, 8
 
 
@@ -28,7 +30,9 @@ def linear(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
     def part(run: slice) -> Tensor:
         return plain({"x": x[..., run], "weight": weight[:, run]})[0]
 
-    return [_summed(part, x.shape[-1], x[..., 0].numel() * len(weight)) + inputs.get("bias", 0)]
+    is_small = x[..., :1].numel() * len(weight) <= SMALL_RESULT
+    total = _term_by_term(x[..., None, :] * weight) if is_small else _summed(part, x.shape[-1])
+    return [total + inputs.get("bias", 0)]
 
 
 def matmul(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
@@ -39,7 +43,9 @@ def matmul(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
     def part(run: slice) -> Tensor:
         return x[..., run] @ (y[..., run, :] if y.ndim > 1 else y[run])
 
-    return [_summed(part, x.shape[-1], part(slice(0)).numel())]
+    if min(x.ndim, y.ndim) > 1 and part(slice(0)).numel() <= SMALL_RESULT:
+        return [_term_by_term(x[..., None, :] * y.mT[..., None, :, :])]
+    return [_summed(part, x.shape[-1])]
 
 
 def conv(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
@@ -51,17 +57,22 @@ def conv(op: Operation, inputs: Inputs, plain: Computation) -> list[Value]:
     def part(run: slice) -> Tensor:
         return plain(settings | {"x": groups[:, :, run].flatten(1, 2), "weight": weight[:, run]})[0]
 
-    size = groups[:, 0, 0].numel() * len(weight)  # at most; a stride makes it smaller
-    total = _summed(part, weight.shape[1], size, weight[0, 0].numel())
+    total = _summed(part, weight.shape[1], weight[0, 0].numel())
     return [
         total + inputs["bias"].reshape(-1, *[1] * (total.ndim - 2)) if "bias" in inputs else total
     ]
 
 
-def _summed(part: Callable[[slice], Tensor], length: int, size: int, taps: int = 1) -> Tensor:
-    """`part` sums a run of the `length` places, of `taps` terms each, for a result of `size`."""
-    runs = min(math.ceil(length * taps / SHORTEST_RUN), MOST_RUNS, length)
-    runs = max(length if size <= SMALL_RESULT else runs, 1)
+def _term_by_term(terms: Tensor) -> Tensor:
+    """Over the last axis. numpy rounds every partial sum, where torch would keep them in FP32."""
+    with np.errstate(all="ignore"):
+        sums = torch.from_numpy(terms.detach().half().numpy().cumsum(-1))
+    return sums[..., -1:].float().sum(-1)  # which is 0 for no terms
+
+
+def _summed(part: Callable[[slice], Tensor], length: int, taps: int = 1) -> Tensor:
+    """`part` sums a run of the `length` places, of `taps` terms each."""
+    runs = max(min(math.ceil(length * taps / SHORTEST_RUN), MOST_RUNS, length), 1)
     total = lost = torch.zeros(())
     for start, end in itertools.pairwise(length * run // runs for run in range(runs + 1)):
         exact = part(slice(start, end)).add_(total)
