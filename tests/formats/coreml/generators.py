@@ -28,6 +28,7 @@ FAMILIES = {
     "gemma3_text": _DECODER | _WINDOWS,
     "qwen2": _DECODER | _WINDOWS | {"use_sliding_window": True},
     "qwen3": _DECODER,
+    "phi3": _DECODER,
     "t5": {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2},
     "bart": _BOTH,
     "whisper": _BOTH | {"num_mel_bins": 4, "max_source_positions": 6},

@@ -43,7 +43,7 @@ def test_the_graphs_follow_the_source_through_their_cache_and_leave_it_as_it_was
     assert (list(module.state_dict()), dict(masking_utils.ALL_MASK_ATTENTION_FUNCTIONS)) == before
 
 
-@pytest.mark.parametrize("family", ["mistral", "t5"])
+@pytest.mark.parametrize("family", ["mistral", "phi3", "t5"])
 def test_the_packages_take_other_lengths_than_they_were_traced_with(family, tmp_path):
     module = generator(family, num_hidden_layers=1)
     paths = exported(module, tmp_path)

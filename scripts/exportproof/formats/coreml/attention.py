@@ -5,6 +5,7 @@ mask, and the CPU to answer a wholly masked row with NaN (github.com/ironblock/s
 """
 
 import functools
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from coremltools.converters.mil.frontend.torch import ops as stock
 from coremltools.converters.mil.frontend.torch.torch_op_registry import _TORCH_OPS_REGISTRY
 from coremltools.converters.mil.mil import Var, types
 from coremltools.converters.mil.mil.block import curr_block
+from coremltools.converters.mil.mil.ops.defs._utils import promote_input_dtypes
 
 from exportproof.formats.coreml.package import MASK_CARRIERS
 
@@ -69,9 +71,12 @@ def spelled_out_attention(fp16: bool) -> AbstractContextManager[Any]:
             hiding, rows = prepared(mask, curr_block())
         if rows is not None and hiding.averages:
             q = mb.mul(x=q, y=rows)
-        result = _utils._decompose_scaled_dot_product_attention(
-            q, k, v, hiding.added, node.name, scale
-        )
+        # coremltools' own spelling refuses a head size that it has lost track of, scale or none.
+        q, k, v = promote_input_dtypes([q, k, v])
+        number = types.nptype_from_builtin(q.dtype)
+        factor = number(1 / math.sqrt(q.shape[-1])) if scale is None else scale
+        scores = mb.matmul(x=mb.mul(x=q, y=factor), y=k, transpose_y=True)
+        result = mb.matmul(x=mb.softmax(x=mb.add(x=scores, y=hiding.added)), y=v, name=node.name)
         if rows is not None and not hiding.averages:
             result = mb.mul(x=result, y=rows)
         context.add(result, node.name)
