@@ -67,7 +67,7 @@ def fuse_with_softmax(op: Operation, kernels: dict[Operation, Computation]) -> N
     """A `log` gets its `softmax` unrounded. coremlit has seen -30.8, where FP16 ends at -16.6."""
     if op.op_type != "log" or op.x.op is None or op.x.op.op_type != "softmax":
         return
-    plain, unrounded = kernels.get(op.x.op, KERNELS["softmax"]), []
+    plain, unrounded = kernels.get(op.x.op, KERNELS["softmax"]), list[Value]()
 
     def softmax(inputs: Inputs) -> list[Value]:
         unrounded[:] = plain(inputs)
