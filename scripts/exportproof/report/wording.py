@@ -55,7 +55,8 @@ def latency(measured: Latency) -> str:
 
 
 def estimate(measured: Estimate) -> str:
-    return f"{number(measured.p50)} ({interval(measured.ci95)})"
+    spread = interval(measured.ci95) if measured.ci95[0] < measured.ci95[1] else "one call"
+    return f"{number(measured.p50)} ({spread})"
 
 
 def speedup(measured: Speedup) -> str:
