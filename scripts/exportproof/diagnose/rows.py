@@ -169,12 +169,13 @@ class FailingRow:
             return f" The file holds {self.held} values, so write `precision: {self.held}`."
         if artifact is None or found.cause in (None, "different arithmetic"):
             return ""
+        is_ours = not (artifact.foreign or artifact.repair)
+        can_search = is_ours and FORMATS[artifact.format].searches(artifact.precision)
         # An overflow or underflow is FP16's, in which a quantised port computes too.
         if self.judge.gates.precision == "quantised" and found.cause == "lost precision":
-            return " Try a precision with more bits."
-        graphs = (artifact, *artifact.graphs.values())
-        if self.judge.gates.precision == "fp32" or any(graph.repair for graph in graphs):
+            return f" Try a precision with more bits{', or keep_fp32: auto' * can_search}."
+        if self.judge.gates.precision == "fp32" or artifact.repair:
             return ""
-        if FORMATS[artifact.format].searches(artifact.precision) and not artifact.foreign:
+        if can_search:
             return " Try keep_fp32: auto."
         return " Keep that part in FP32." if found.node else ""
