@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from exportproof.arrays import Array, Arrays
 from exportproof.judge.allowances import settled_argmax
@@ -37,6 +37,9 @@ class Pair:
 
 class AnswerCheck:
     """A check beyond the numeric gates. This one has none; `tasks.Task` inherits its methods."""
+
+    metric: ClassVar[str] = "score"  # what its answers' `scores` add up to, such as "accuracy"
+    lower_is_better: ClassVar[bool] = False
 
     def compare(self, pair: Pair) -> Answer | None:
         """The task's own check of one case. The numeric gates apply whatever it says."""

@@ -67,8 +67,24 @@ class OutputResult:
 
 
 @dataclass(frozen=True)
+class Score:
+    """One answer against its label. Over a set, the metric is all earned over all possible.
+
+    For accuracy that is 1 or 0 of 1; for word error rate, the errors of the label's words; for F1,
+    twice the true positives of those predicted plus those that are true.
+    """
+
+    earned: float
+    possible: float
+
+
+@dataclass(frozen=True)
 class Answer:
-    """What a task makes of one case: the two answers as people would read them."""
+    """What a task makes of one case: the two answers as people would read them.
+
+    A changed answer is one of the `problems`, and is listed again in `changes`. A budget over all
+    cases can excuse those, and no other problem.
+    """
 
     reference: str
     port: str
@@ -76,6 +92,10 @@ class Answer:
     metrics: dict[str, float] = field(default_factory=dict)
     label: str | None = None
     note: str | None = None  # a difference that is no problem, for the row's notes
+    scores: tuple[Score, Score] | None = None  # the source's, then the port's; None with no label
+    # Whether the port's answer is another, near ties aside. None: the task has no such answers.
+    is_changed: bool | None = None
+    changes: tuple[str, ...] = ()  # those of the `problems` that say no more than that
 
 
 @dataclass(frozen=True)
