@@ -29,8 +29,10 @@ dependencies:
       - onnxruntime==1.32.0
       - onnxruntime-ep-mlx==0.31.0; sys_platform == 'darwin'
       - onnxscript==0.7.2
+      - openpyxl==3.1.5
       - pillow==13.0.0
       - psutil==7.2.2
+      - pyarrow==27.0.0
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - safetensors==0.8.0

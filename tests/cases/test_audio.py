@@ -136,3 +136,9 @@ def test_file_that_is_no_audio_is_refused(tmp_path, content, message):
     (tmp_path / "clip.wav").write_bytes(content)
     with pytest.raises(ExportproofError, match=f"clip.wav.*{message}"):
         read_audio(tmp_path / "clip.wav", 16_000)
+
+
+def test_m4a_that_a_table_names_is_refused_with_the_fix(tmp_path):
+    (tmp_path / "a.m4a").write_bytes(b"\0\0\0\x20ftypM4A " + bytes(100))
+    with pytest.raises(ExportproofError, match=r"\.m4a files .* does not decode .*ffmpeg"):
+        read_audio(tmp_path / "a.m4a", 16_000)

@@ -11,7 +11,7 @@ STRAYS = (
 
 def fill(folder, names):
     for name in names.split():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(b"never decoded")
     return folder
 
@@ -48,10 +48,15 @@ def test_decomposed_accents_change_neither_name_nor_order(tmp_path):
     ("names", "message"),
     [
         ("a.wav b.png", "mixes kinds of case, such as a.wav and b.png"),
-        ("a.wav b.m4a", "b.m4a.*Convert it to WAV"),
+        ("a.wav b.m4a", "b.m4a.*does not decode.*Convert it to WAV.*ffmpeg"),
         ("a.jpg b.HEIC", "b.HEIC.*Convert it to PNG"),
-        ("a.npz b.npy", "b.npy.*numpy.savez"),
+        ("a.npz b.npy", "mixes kinds of case"),
+        ("a.npz b.pt", "b.pt.*nothing is unpickled.*numpy.savez"),
         ("a.png cats/b.png", "cats/b.png is in a subfolder"),
+        ("cats/a.png dogs/b.png dogs/old/c.png", "dogs/old/c.png is in a subfolder"),
+        ("cats/a.png dogs/b.heic", "b.heic.*Convert it to PNG"),
+        ("train/a.png test/b.png", 'several splits. Set `split` to one of "test", "train"'),
+        ("assets/logo.png data/test.parquet", "both media, in assets, and Parquet"),
         (STRAYS, "has no cases"),
     ],
 )

@@ -17,7 +17,7 @@ def test_reading_imports_no_array_or_media_library():
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
     )
     imported = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60)
-    assert not {"numpy", "PIL", "soundfile"} & set(imported.split())
+    assert not {"numpy", "PIL", "soundfile", "pyarrow", "openpyxl"} & set(imported.split())
 
 
 def test_plain_text_has_a_case_a_line(read):
@@ -73,7 +73,7 @@ def test_missing_media_names_the_line(read, tmp_path, written, advice):
         ("cases.csv", "text,label\n,\n", "has no cases"),
         ("cases.txt", " \n", "has no cases"),
         ("cases.json", "[]", "has no cases"),
-        ("cases.xlsx", "PK", "Save a spreadsheet as CSV"),
+        ("cases.ods", "PK", "spreadsheet as .xlsx or CSV"),
     ],
 )
 def test_file_without_cases_is_refused(read, name, content, message):

@@ -2,9 +2,12 @@ import io
 import struct
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
+from exportproof.cases.reading import read_cases
 from exportproof.cases.tensors import read_tensors
 from exportproof.errors import ExportproofError
 
@@ -80,3 +83,21 @@ def test_damaged_archive_is_refused(path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ExportproofError, match=r"case\.npz is damaged"):
         read_tensors(path)
+
+
+def test_npy_and_safetensors_give_the_arrays_of_an_npz(tmp_path):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    savers = {
+        "npz": lambda file: np.savez(file, x=x),
+        "npy": lambda file: np.save(file, np.asfortranarray(x, ">f4")),
+        "safetensors": lambda file: save_file({"x": x.astype(ml_dtypes.bfloat16)}, file),
+    }
+    for suffix, save in savers.items():
+        save(file := tmp_path / f"a.{suffix}")
+        (case,) = read_cases(file)
+        arrays = read_tensors(case.tensors, lambda: "x")
+        assert (case.name, list(arrays)) == ("a", ["x"])
+        np.testing.assert_array_equal(arrays["x"], x, strict=True)
+        file.write_bytes(file.read_bytes()[:-3])
+        with pytest.raises(ExportproofError, match="is damaged"):
+            read_tensors(file)

@@ -9,6 +9,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
+from exportproof.cases.folders import refuse_format
 from exportproof.cases.limits import (
     MAX_AUDIO_SAMPLES,
     MAX_AUDIO_SECONDS,
@@ -39,6 +40,7 @@ def read_audio(path: Path, rate: int) -> NDArray[np.float32]:
         ):
             channels, recorded_rate = _read_whole(file, raw, path), file.samplerate
     except soundfile.LibsndfileError as error:
+        refuse_format(path)
         raise ExportproofError(
             f"{path} is damaged, or is not WAV, FLAC, OGG or MP3 audio "
             f"({error.error_string.rstrip('.')}). Copy it again, or convert it to WAV."

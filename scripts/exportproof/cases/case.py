@@ -13,11 +13,13 @@ class Case:
     text: str | None = None
     audio: Path | None = None
     image: Path | None = None
-    tensors: Path | None = None  # an .npz
+    tensors: Path | None = None  # an .npz, .npy or .safetensors file
     label: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)  # every other column or key
     origin: str = ""  # for messages: "reviews.csv, line 4"
     warnings: tuple[str, ...] = ()  # what was guessed or left out in reading its file or folder
+    # Not public. Where a part came from, if not from a column of its name: {"text": "sentence"}
+    columns: dict[str, str] = field(default_factory=dict)
 
     @property
     def files(self) -> list[Path]:

@@ -1,11 +1,13 @@
 """A text file's bytes as a string, whichever program saved it."""
 
+import gzip
 import re
+import zlib
 from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from exportproof.cases.limits import MAX_TEXT_BYTES, check_file
+from exportproof.cases.limits import MAX_SAMPLED_BYTES, MAX_TEXT_BYTES, MIB, check_file
 from exportproof.errors import ExportproofError
 
 # Given a free choice, the library is often wrong about a short file.
@@ -16,16 +18,17 @@ NOT_UNICODE = (
     "The cases file was not taken for Unicode, and was read as Windows-1252 (cp1252). If it has "
     "another encoding, its texts reached the model garbled. Save it as UTF-8."
 )
+TOO_LARGE = f"Use a smaller file, or set `sample`, which takes {MAX_SAMPLED_BYTES // MIB} MiB."
 
 
-def read_text(path: Path) -> tuple[str, list[str]]:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> tuple[str, list[str]]:
     """The file's text, with "\\n" for every line ending and no byte-order mark; and warnings."""
-    check_file(path, MAX_TEXT_BYTES)
-    data = path.read_bytes()
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"{\\rtf")):
+    check_file(path, limit, TOO_LARGE)
+    data = _unzipped(path, limit) if path.suffix.lower() == ".gz" else path.read_bytes()
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"{\\rtf", b"PAR1\x15")):
         raise ExportproofError(
             f"{path.name} is a workbook, a document or an archive, whatever its name says. "
-            "Unpack it, or save it as CSV or plain text."
+            "Give it its own suffix, such as .xlsx, .jsonl.gz or .parquet, or save it as CSV."
         )
     match = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
     if match is None:
@@ -46,3 +49,19 @@ def read_text(path: Path) -> tuple[str, list[str]]:
     if fenced := CODE_FENCE.fullmatch(text):
         text = fenced[1] + fenced[2]
     return text, [NOT_UNICODE] if match.encoding == "cp1252" else []
+
+
+def _unzipped(path: Path, limit: int) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            data = file.read(limit + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ExportproofError(
+            f"{path.name} is cut short, or is not compressed with gzip ({error}). Download it "
+            "again, or take .gz off its name."
+        ) from error
+    if len(data) > limit:
+        raise ExportproofError(
+            f"{path.name} unpacks to more than the limit of {limit // MIB:,} MiB. {TOO_LARGE}"
+        )
+    return data

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from exportproof.errors import ExportproofError
 
 INPUT_KEYS = ("text", "audio", "image")
 KNOWN_KEYS = (*INPUT_KEYS, "label", "name")
+FILE_KEYS = ("audio", "image", "tensors")
+ATTRIBUTES = {*KNOWN_KEYS, *FILE_KEYS}  # of a case. Other roles are in its fields
 # These name, number or label a case, as pandas and public data sets do, and are no model's input.
 BOOKKEEPING = re.compile(
     r"((case|sample|example|row)[ _-]?)?(_?id|idx|index|uu?id|guid|name)"
-    r"|#|unnamed: \d+|label[ _-]?(text|name)"
+    r"|#|unnamed: \d+|__index_level_\d+__|label[ _-]?(text|name)"
 )
 
 
@@ -28,6 +30,8 @@ class CaseEntry:
     values: Mapping[str, Any]
     origin: str
     warnings: tuple[str, ...] = ()
+    roles: Mapping[str, str] = field(default_factory=dict)  # the columns that its format marks
+    folder: Path = Path()  # where its paths start. A value that is a `Path` is complete
 
 
 def plain_key(key: str) -> str:
@@ -38,32 +42,34 @@ def is_bookkeeping(key: str) -> bool:
     return BOOKKEEPING.fullmatch(plain_key(key)) is not None
 
 
-def to_case(entry: CaseEntry, folder: Path, warnings: Sequence[str]) -> Case:
-    """The entry's case, with its paths taken from `folder`. Its name is "" if none was given."""
-    known: dict[str, Any] = {}
-    fields: dict[str, Any] = {}
-    for key, value in entry.values.items():
-        if (plain := plain_key(key)) not in KNOWN_KEYS:
-            fields[key] = value
-        elif plain in known:
-            raise ExportproofError(f'{entry.origin}: "{plain}" is given twice. Keep one.')
-        else:
-            known[plain] = value
-
-    text, audio, image = (_string(known.get(key), key, entry.origin) for key in INPUT_KEYS)
+def to_case(entry: CaseEntry, roles: Mapping[str, str]) -> Case:
+    """The entry's case, given the key that fills each role. Its name is "" if none was given."""
+    known = {role: entry.values[key] for role, key in roles.items()}
+    own = {key for role, key in roles.items() if plain_key(key) == role and role in ATTRIBUTES}
+    fields = {
+        key: str(value) if isinstance(value, Path) else value
+        for key, value in entry.values.items()
+        if key not in own
+    }
+    for role in known:
+        if role not in ATTRIBUTES:  # it takes the place of a column of that name
+            fields[next((key for key in fields if plain_key(key) == role), role)] = known[role]
+    audio, image, tensors = (_media_file(known.get(key), key, entry) for key in FILE_KEYS)
     label, name = (_scalar(known.get(key), key, entry.origin) for key in ("label", "name"))
     case = Case(
         name=name or "",
-        text=text,
-        audio=_media_file(audio, folder, entry.origin),
-        image=_media_file(image, folder, entry.origin),
+        text=_string(known.get("text"), "text", entry.origin),
+        audio=audio,
+        image=image,
+        tensors=tensors,
         label=label,
         fields=fields,
         origin=entry.origin,
-        warnings=(*warnings, *entry.warnings),
+        warnings=entry.warnings,
+        columns={role: key for role, key in roles.items() if role != plain_key(key)},
     )
     inputs = [key for key in INPUT_KEYS if key in known]
-    if text is None and not case.files and (inputs or not fields):
+    if case.text is None and not case.files and (inputs or not fields):
         wanted = " or ".join(inputs or INPUT_KEYS)
         raise ExportproofError(f"{entry.origin}: the case has no {wanted}. Add it, or remove it.")
     return case
@@ -73,7 +79,8 @@ def _string(value: object, key: str, origin: str) -> str | None:
     if value is None or isinstance(value, str):
         return value
     raise ExportproofError(
-        f'{origin}: "{key}" is {excerpt(json.dumps(value))}. It must be one string, in quotes.'
+        f'{origin}: "{key}" is {excerpt(json.dumps(value, default=str))}. It must be one string, '
+        f"in quotes. If this column is no {key}, set `columns: {{{key}: null}}`."
     )
 
 
@@ -85,7 +92,18 @@ def _scalar(value: object, key: str, origin: str) -> str | None:
     return (_string(value, key, origin) or "").strip() or None
 
 
-def _media_file(written: str | None, folder: Path, origin: str) -> Path | None:
+def _media_file(value: object, key: str, entry: CaseEntry) -> Path | None:
+    if value is None or isinstance(value, Path):
+        return value
+    folder, origin = entry.folder, entry.origin
+    if isinstance(value, dict) and "array" in value:
+        raise ExportproofError(
+            f'{origin}: "{key}" holds decoded samples, and not a file. In `datasets`, call '
+            "cast_column with Audio() or Image(), and save the data set as Parquet."
+        )
+    if isinstance(value, dict) and "path" in value and value.get("bytes") is None:
+        value = value["path"]  # as `datasets` writes a file to JSON
+    written = _string(value, key, origin)
     if not written or not (written := written.strip()):
         return None
     portable = written.replace("\\", "/")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from exportproof.cases.folders import refuse_format
 from exportproof.cases.limits import MAX_MEDIA_BYTES, MAX_PIXELS, check_file
 from exportproof.errors import ExportproofError, describe
 
@@ -28,6 +29,7 @@ def read_image(path: Path) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except UnidentifiedImageError as error:
+        refuse_format(path)
         raise ExportproofError(
             f"{path} is damaged, or is none of {', '.join(formats)}. Convert it to PNG or JPEG."
         ) from error

@@ -16,6 +16,7 @@ from exportproof.cases.entries import (
     quoted,
 )
 from exportproof.cases.limits import MAX_NESTING, check_count
+from exportproof.cases.selection import Selection
 from exportproof.errors import ExportproofError
 
 NOT_SPACE = re.compile(r"\S")
@@ -23,9 +24,9 @@ SURROGATE = re.compile(r"[\ud800-\udfff]")
 TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
 
 
-def read_objects(text: str, name: str) -> Iterator[CaseEntry]:
+def read_objects(text: str, name: str, selection: Selection) -> Iterator[CaseEntry]:
     """The cases of a list, of a sequence of values, or of one object's list called "cases"."""
-    cursor = _Cursor(text, name)
+    cursor = _Cursor(text, name, is_sampled=selection.count is not None)
     if cursor.take("["):
         yield from _read_list(cursor)
         return
@@ -44,8 +45,8 @@ def read_objects(text: str, name: str) -> Iterator[CaseEntry]:
 class _Cursor:
     """Reads one value at a time, as json.loads does not say on which line each began."""
 
-    def __init__(self, text: str, name: str) -> None:
-        self._text, self._name = text, name
+    def __init__(self, text: str, name: str, is_sampled: bool) -> None:
+        self._text, self._name, self._is_sampled = text, name, is_sampled
         self._position, self._line = 0, 1
         self._decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
 
@@ -69,7 +70,8 @@ class _Cursor:
     def value(self) -> Any:
         try:
             value, end = self._decoder.raw_decode(self._text, self._position)
-            check_count(len(_wrapped_cases(value) or ()), self.place)
+            if not self._is_sampled:
+                check_count(len(_wrapped_cases(value) or ()), self.place)
             _check_contents(value)
         except json.JSONDecodeError as error:
             raise self._invalid(error) from error

@@ -1,12 +1,14 @@
 """CSV and TSV files: find the header, then read a case a row."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from exportproof.cases.cells import TableRow, split_rows
+from exportproof.cases.columns import INPUT_ROLES, LISTED_FILE, METADATA, USUAL_INPUTS, Columns
 from exportproof.cases.entries import INPUT_KEYS, KNOWN_KEYS, CaseEntry, excerpt, plain_key
+from exportproof.cases.selection import Selection
 from exportproof.errors import ExportproofError
 
 DELIMITERS = ",;\t|"
@@ -22,23 +24,43 @@ class Header:
     delimiter: str | None  # None in a table of one column
     line: int
     end: int  # where the rows start in the text
+    inputs: Collection[str]  # the names that made it a header
     under_a_case: bool = False  # the line above it looks like a row, and not like a title
 
     @property
     def known(self) -> int:
         """How many of our columns it names: the evidence that it is a header at all."""
-        return len(set(self.columns) & set(KNOWN_KEYS))
+        return len(set(self.columns) & {*KNOWN_KEYS, *self.inputs})
 
 
-def read_table(text: str, name: str) -> Iterator[CaseEntry]:
-    if not text.strip():
-        return
-    header = find_header(text) or find_header(text, CHAT)
+def read_table(text: str, name: str, selection: Selection) -> Iterator[CaseEntry]:
+    if text.strip():
+        header = checked_header(text, name, dict(selection.columns))
+        rows = split_rows(text[header.end :], header.delimiter, name, header.line + 1)
+        yield from read_rows(rows, header, name)
+
+
+def is_table(text: str, columns: Columns) -> bool:
+    """Whether a .txt file starts with a header, rather than with a text."""
+    if any(columns.values()):
+        return True
+    for inputs in (INPUT_KEYS, (*INPUT_KEYS, *USUAL_INPUTS)):
+        header = find_header(text, inputs)
+        if header and header.known > 1 and (header.delimiter == "\t" or header.line == 1):
+            return True
+    first = _columns(text.lstrip().partition("\n")[0], "\t")
+    return len(first) > 1 and (first[0] in (*INPUT_KEYS, *USUAL_INPUTS) or "label" in first)
+
+
+def checked_header(text: str, name: str, columns: Columns) -> Header:
+    header = _best_header(text, name, columns)
     if header is None:
+        wanted = " or ".join(f'"{c}"' for c in _mapped(columns)) or "text, audio or image"
         raise ExportproofError(
             f"{name}, line {_line_at(text, len(text) - len(text.lstrip()))}: no header names a "
-            f'column text, audio or image; the file starts with "{_first_line(text)}". Add or '
-            "rename the column. A .txt file, with a text a line, needs no header."
+            f'column {wanted}; the file starts with "{_first_line(text)}". Say which column is '
+            "the input, as in `columns: {text: body}`, or add a header. A .txt file, with a text "
+            "a line, needs none."
         )
     if header.under_a_case:
         raise ExportproofError(
@@ -51,7 +73,29 @@ def read_table(text: str, name: str) -> Iterator[CaseEntry]:
         raise ExportproofError(
             f'{name}, line {header.line}: two columns are called "{twice}". Rename or remove one.'
         )
-    for row in split_rows(text[header.end :], header.delimiter, name, header.line + 1):
+    return header
+
+
+def _best_header(text: str, name: str, columns: Columns) -> Header | None:
+    if mapped := _mapped(columns):
+        return find_header(text, mapped)
+    own = find_header(text) or find_header(text, CHAT)
+    listing = (LISTED_FILE,) if name in METADATA else ()
+    usual = find_header(text, (*listing, *USUAL_INPUTS))
+    # A title can be "Question", and a label "text".
+    if usual and (own is None or (usual.line <= own.line and usual.known > max(own.known, 1))):
+        return usual
+    return own
+
+
+def _mapped(columns: Columns) -> list[str]:
+    """The columns that the config names as inputs."""
+    return [plain_key(column) for role in INPUT_ROLES if (column := columns.get(role))]
+
+
+def read_rows(rows: Iterable[TableRow], header: Header, name: str) -> Iterator[CaseEntry]:
+    named = [column for column in header.columns if column]
+    for row in rows:
         # Tables that were joined repeat their header.
         if len(named) == 1 or [plain_key(cell) for cell in row.cells if cell] != named:
             yield _entry(row, header, f"{name}, line {row.line}")
@@ -83,7 +127,7 @@ def _as_header(line: re.Match[str], delimiters: str, inputs: Collection[str]) ->
         columns = _columns(line[0], delimiter)
         if set(columns) & set(inputs):
             used = delimiter if len(columns) > 1 else None
-            headers.append(Header(columns, used, number, line.end() + 1))
+            headers.append(Header(columns, used, number, line.end() + 1, inputs))
     return max(headers, key=lambda header: (header.known, len(header.columns)), default=None)
 
 
@@ -116,12 +160,12 @@ def _entry(row: TableRow, header: Header, origin: str) -> CaseEntry:
         if column:
             cells[column] = cell
         elif cell and not (index == 0 and cell.isdigit()):  # pandas and R number their rows
+            quoting = f", or put a text that contains {header.delimiter!r} in quotes"
             raise ExportproofError(
                 f'{origin}: cell {index + 1} ("{excerpt(cell)}") is in no column that line '
-                f"{header.line} names. Put a text that contains {header.delimiter!r} in quotes, "
-                "or name the column."
+                f"{header.line} names. Name the column{quoting if header.delimiter else ''}."
             )
-    if not any(key in cells for key in (*INPUT_KEYS, *CHAT)):
+    if not any(key in cells for key in (*INPUT_KEYS, *CHAT, *header.inputs)):
         raise ExportproofError(
             f"{origin}: the row ends after {len(row.cells)} of {len(header.columns)} cells, before "
             f"its text, audio or image. Separate cells with {header.delimiter!r}, and put a text "

@@ -1,7 +1,8 @@
-"""A user's .npz as named arrays, checked before any of it is unpacked."""
+"""A user's .npz, .npy or .safetensors as named arrays, checked before any of it is unpacked."""
 
 import math
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -12,24 +13,54 @@ from exportproof.cases.limits import MAX_ARRAYS, MAX_MEDIA_BYTES, MIB, check_fil
 from exportproof.errors import ExportproofError, describe
 
 SAVEZ = "Write it with numpy.savez(file, name=array, …)."
+UNNAMED = "input"
 
 
-def read_tensors(path: Path) -> dict[str, Array]:
-    """The file's arrays in its order: numeric, C-contiguous and in native byte order."""
+def read_tensors(
+    path: Path, first_input: Callable[[], str | None] | None = None
+) -> dict[str, Array]:
+    """The file's arrays: numeric, C-contiguous and in native byte order.
+
+    That of an .npy file has no name, and takes the one that `first_input` gives.
+    """
     check_file(path, MAX_MEDIA_BYTES)
+    suffix = path.suffix.lower()
+    name = (first_input() if first_input and suffix == ".npy" else None) or UNNAMED
     try:
-        with zipfile.ZipFile(path) as archive:
-            arrays = {}
-            for name, member in _members(archive, path).items():
-                with archive.open(member) as file:
-                    arrays[name] = _read_array(file, member.file_size, f'{path}: "{name}"')
-            return arrays
+        if suffix == ".npy":
+            with path.open("rb") as file:
+                return {name: _read_array(file, path.stat().st_size, str(path))}
+        return _read_safetensors(path) if suffix == ".safetensors" else _read_archive(path)
     except ExportproofError:
         raise
-    except Exception as error:  # zipfile, zlib and numpy's header parser each have their own
+    except Exception as error:  # zipfile, zlib and the header parsers each have their own
         raise ExportproofError(
-            f"{path} is damaged, or is no .npz file ({describe(error)}). {SAVEZ}"
+            f"{path} is damaged, or is no {suffix} file ({describe(error)}). {SAVEZ}"
         ) from error
+
+
+def _read_archive(path: Path) -> dict[str, Array]:
+    with zipfile.ZipFile(path) as archive:
+        arrays = {}
+        for name, member in _members(archive, path).items():
+            with archive.open(member) as file:
+                arrays[name] = _read_array(file, member.file_size, f'{path}: "{name}"')
+        return arrays
+
+
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    import ml_dtypes
+    from safetensors import safe_open
+
+    with safe_open(path, "numpy") as file:
+        names = sorted(file.keys())
+        if not 0 < len(names) <= MAX_ARRAYS:
+            raise ExportproofError(f"{path} holds no arrays, or over the limit of {MAX_ARRAYS:,}.")
+        arrays = {name: file.get_tensor(name) for name in names}
+    return {
+        name: array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
+        for name, array in arrays.items()
+    }
 
 
 def _members(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:

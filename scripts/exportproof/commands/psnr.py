@@ -7,8 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from exportproof.cases.folders import stem
-from exportproof.cases.reading import read_cases
+from exportproof.cases.folders import read_folder, stem
 from exportproof.errors import ExportproofError
 
 
@@ -77,7 +76,9 @@ def compare_folders(reference: Path, port: Path) -> FolderPsnr:
 def _images(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise ExportproofError(f"{folder} is not a folder. Give two folders of images.")
-    if images := [case.image for case in read_cases(folder) if case.image]:
+    if images := [
+        entry.values["image"] for entry in read_folder(folder) if "image" in entry.values
+    ]:
         return images
     raise ExportproofError(f"{folder} holds no images.")
 

@@ -1,11 +1,13 @@
 """One model of the config: its source, task, cases and artifacts."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from exportproof.cases.reading import read_cases
+from exportproof.cases.columns import ROLES
+from exportproof.cases.embedded import Media
+from exportproof.cases.limits import MAX_CASES
+from exportproof.cases.selection import Selection
 from exportproof.config.artifacts import ResolvedArtifact, holds_only_weights, resolve_artifacts
 from exportproof.config.axes import Axes, graphs_of, resolve_sizes
 from exportproof.config.backends import Backend
@@ -15,10 +17,10 @@ from exportproof.config.generation import check_model, generates
 from exportproof.config.paths import Project, hub_repo, is_code, is_commit, is_hub_id
 from exportproof.config.pipelines import resolve_pipelines
 from exportproof.config.probes import resolve_probes
-from exportproof.config.problems import ConfigError, choose
-from exportproof.config.schema import ModelConfig
+from exportproof.config.problems import ConfigError, choose, did_you_mean
+from exportproof.config.schema import ModelConfig, SampleConfig
 from exportproof.errors import ExportproofError
-from exportproof.fixtures.specs import ProbeRules, WorkloadSpec
+from exportproof.fixtures.specs import Cases, ProbeRules, WorkloadSpec
 from exportproof.parts import ANY_TASK, CHECKPOINT
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.pipelines import Pipeline
@@ -34,7 +36,7 @@ class Model:
     name: str
     checkpoint: CheckpointSpec | None
     spec: ModelSpec
-    cases: Path | None
+    cases: Cases | None
     length: int | None
     artifacts: list[ResolvedArtifact]  # with the source first, where a backend takes it
     outputs: dict[str, OutputRule]
@@ -185,8 +187,10 @@ def _task(
     return ModelSpec(task, builder, config.trust_remote_code, options, files)
 
 
-def _cases(key: str, config: ModelConfig, spec: ModelSpec, project: Project) -> Path | None:
+def _cases(key: str, config: ModelConfig, spec: ModelSpec, project: Project) -> Cases | None:
     if config.cases is None:
+        for unused in config.given("columns", "split", "sample"):
+            raise ConfigError(f"{key}.{unused}", "does not apply, as the model has no `cases`.")
         if spec.builder and spec.task == ANY_TASK and not _has_signatures(config):
             raise ConfigError(
                 f"{key}.cases",
@@ -194,15 +198,29 @@ def _cases(key: str, config: ModelConfig, spec: ModelSpec, project: Project) -> 
                 ".npz a case, keyed by forward()'s argument names.",
             )
         return None
-    path = project.path(f"{key}.cases", config.cases)
+    cases = Cases(project.path(f"{key}.cases", config.cases), selection=_selection(key, config))
     try:
-        names = [case.name for case in read_cases(path)]
+        names = [case.name for case in cases.read(Media(unpacks=False))]
     except ExportproofError as error:
         raise ConfigError(f"{key}.cases", f"cannot be used: {error}") from None
     for name, workload in config.workloads.items():
         if workload.case is not None:
             choose(f"{key}.workloads.{name}.case", workload.case, names, "the name of a case")
-    return path
+    return cases
+
+
+def _selection(key: str, config: ModelConfig) -> Selection:
+    for role in config.columns:
+        if role not in ROLES:
+            advice = did_you_mean(role, ROLES)
+            raise ConfigError(f"{key}.columns.{role}", f"is no part of a case. {advice}")
+    columns = tuple(config.columns.items())
+    if config.sample is None:
+        return Selection(columns, config.split)
+    sample = SampleConfig(count=config.sample) if isinstance(config.sample, int) else config.sample
+    if sample.count > MAX_CASES:
+        raise ConfigError(f"{key}.sample", f"is more than the limit of {MAX_CASES:,} cases.")
+    return Selection(columns, config.split, sample.count, sample.seed)
 
 
 def _has_signatures(config: ModelConfig) -> bool:

@@ -119,6 +119,11 @@ class OutputConfig(Section):
     ignore: bool = False
 
 
+class SampleConfig(Section):
+    count: Count
+    seed: NonNegativeInt = 0
+
+
 class ProbesConfig(Section):
     pin: Texts = []
     tie: Texts = []
@@ -178,6 +183,9 @@ class ModelConfig(TaskOptions, Section):
     depends_on: Texts = []
     task: Text | None = None
     cases: Text | None = None
+    columns: dict[str, Text | None] = {}
+    split: Text | None = None
+    sample: Count | SampleConfig | None = None
     length: Count | None = None
     artifacts: Annotated[dict[Name, ArtifactConfig], Field(min_length=1)] | Text | None = None
     gates: GatesConfig = GatesConfig()

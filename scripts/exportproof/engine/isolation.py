@@ -5,6 +5,7 @@ import functools
 import gc
 import os
 import pickle
+import shutil
 import sys
 import tempfile
 import traceback
@@ -15,6 +16,7 @@ from typing import NoReturn
 from exportproof import parts
 from exportproof.cache import watch
 from exportproof.cache.sightings import Seen
+from exportproof.cases import embedded
 from exportproof.errors import FULL_DISK, FULL_DISK_STATUS, ExportproofError, describe, is_full_disk
 from exportproof.locations import LAUNCHER
 from exportproof.plan.steps import Step
@@ -43,7 +45,10 @@ def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
         pid = _spawn(step, job, log, timeout, reply)
     elif not (pid := os.fork()):
         _as_child(step, job, log, timeout, reply)
-    ended = wait(pid, timeout)
+    try:
+        ended = wait(pid, timeout)
+    finally:
+        shutil.rmtree(_unpacked(job), ignore_errors=True)
     if ended == FULL_DISK_STATUS:
         return Outcome(FULL_DISK, retry=True)
     try:
@@ -54,6 +59,10 @@ def compute(step: Step, job: Job, log: Path, timeout: float | None) -> Outcome:
     finally:
         reply.unlink(missing_ok=True)
     return Outcome(f"The {step.kind} step {ending(ended, timeout)}", retry=True)
+
+
+def _unpacked(job: Job) -> Path:
+    return job.out.with_suffix(".unpacked").absolute()
 
 
 def _spawn(*request: object) -> int:
@@ -70,6 +79,7 @@ def _as_child(step: Step, job: Job, log: Path, timeout: float | None, reply: Pat
     try:
         job.say = functools.partial(print, file=os.fdopen(os.dup(2), "w"), flush=True)
         _redirect(log)
+        os.environ[embedded.FOLDER_VARIABLE] = str(_unpacked(job))
         gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
         if timeout is not None:
             expire_after(timeout)

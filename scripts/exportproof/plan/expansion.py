@@ -11,7 +11,7 @@ from exportproof.config.backends import Backend
 from exportproof.config.models import Model
 from exportproof.config.resolving import Resolved
 from exportproof.exporting.specs import Conversion, ExportSpec, RepairGoal
-from exportproof.fixtures.specs import Cases, FixtureSpec, Inputs
+from exportproof.fixtures.specs import FixtureSpec, Inputs
 from exportproof.hosts.identity import identity
 from exportproof.judge.gates import gates_for
 from exportproof.locations import SAMPLES
@@ -220,8 +220,7 @@ class ModelSteps:
             inputs[f"run/{row}"] = Need(f"qualify/{self._name(artifact, backend)}", "origin")
             for role, need in self._port(artifact, backend).items():
                 inputs[role if role == "checkpoint" else f"{role}/{artifact.name}"] = need
-        cases = Cases(self.model.cases) if self.model.cases else None
-        spec = BenchmarkSpec(options, rows, self.model.spec, cases)
+        spec = BenchmarkSpec(options, rows, self.model.spec, self.model.cases)
         return self.with_task(
             Step(self.model.name, spec, inputs, anchors=self.anchors).using(*entries)
         )
@@ -242,7 +241,7 @@ class ModelSteps:
         length = artifact.length or self.model.length
         if self.model.cases is None:
             return Inputs(None, SAMPLES, length, self.model.probes)
-        cases = Cases(self.model.cases, first_only)
+        cases = replace(self.model.cases, first_only=first_only)
         return Inputs(cases, None, length, self.model.probes)
 
     def _backend(self, artifact: ResolvedArtifact, backend: Backend) -> BackendSpec:

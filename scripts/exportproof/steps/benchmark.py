@@ -3,6 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+import msgspec
+
 from exportproof.arrays import load_arrays
 from exportproof.hosts.facts import describe_host
 from exportproof.plan.specs import BenchmarkSpec
@@ -73,9 +75,9 @@ def _repeats(launcher: Launcher, outputs: dict[tuple[str, str], Path]) -> bool:
 
 def _add_end_to_end(rows: dict[str, TimedRow], spec: BenchmarkSpec, job: Job) -> None:
     source = Source(spec.model, job.optional("checkpoint"))
-    cases = spec.cases.path if spec.cases else None
-    if not is_offered(source.task, cases):
+    if not is_offered(source.task, spec.cases):
         return
+    cases = msgspec.json.encode(spec.cases, enc_hook=str).decode()
     request = {"source": source.dumps(), "cases": cases}
     for row in (row for row in rows.values() if not row.launcher.fixture.episode):
         if row.launcher.backend.interpreter:

@@ -1,4 +1,4 @@
-"""What the tasks on plain arrays share: a case is an .npz file, or a seed to draw arrays from."""
+"""What the tasks on plain arrays share: a case is a file of them, or a seed to draw them."""
 
 import numpy as np
 
@@ -15,13 +15,13 @@ class ArrayTask(Task):
 
     def encode(self, case: Case, length: int | None) -> Encoded:
         if case.tensors is not None:
-            arrays = read_tensors(case.tensors)
+            arrays = read_tensors(case.tensors, self.first_input)
             # numpy's default is FP64, and the reference is FP32.
             fp32 = {n: a.astype(np.float32) for n, a in arrays.items() if a.dtype.kind == "f"}
             return Encoded({**arrays, **fp32}, is_whole_batch=True)
         if case.origin:
             raise ExportproofError(
-                f"{case.origin} is no .npz file, and this model's task takes only those. If it "
+                f"{case.origin} is no .npz file, and this model's task takes only arrays. If it "
                 "was inferred, name the right `task`."
             )
         return self.seeded(Sizes(length=length), case.fields["seed"])

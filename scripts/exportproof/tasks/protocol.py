@@ -103,6 +103,7 @@ class Task(AnswerCheck):
     # The hooks below serve the built-in tasks. They are not public.
 
     driver: Driver = single_call  # how a port takes one sample
+    first_input: Callable[[], str | None] | None = None  # asks the source, where there is one
 
     def example(self, case: Case, length: int | None) -> Arrays:
         """What the exporters trace with. It gives a static artifact its shapes."""

@@ -1,6 +1,7 @@
 """The source model and its task, rebuilt from a stored checkpoint."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,6 +57,7 @@ class Source:
         folder = self.checkpoint / "files" if self.checkpoint else None
         options = {**self.spec.options, **self.spec.option_files}
         task = make_task(self.task_name, folder, options, self.spec.trust_remote_code)
+        task.first_input = self._first_input if folder else None
         is_unnamed = self.spec.task is None and self.task_name == ANY_TASK
         if folder and is_unnamed and (better := best_task(folder)) != ANY_TASK:
             task.warnings.append(
@@ -63,6 +65,9 @@ class Source:
                 f"`task: {better}` to check it as it is used."
             )
         return task
+
+    def _first_input(self) -> str | None:
+        return next(iter(inspect.signature(self.module.forward).parameters), None)
 
     @functools.cached_property
     def module(self) -> "nn.Module":

@@ -26,7 +26,8 @@ def warnings_about(cases: Sequence[Case], task: Task) -> list[str]:
     missed: set[str] = set()
     for columns, group in alike.items():
         if (asked := _asked_of(group, columns, task)) is not None:
-            unread += [column for column in columns if column not in asked]
+            sources = group[0].columns
+            unread += [sources.get(column, column) for column in columns if column not in asked]
             missed |= asked.difference(INPUTS, *(case.fields for case in group))
     if unread:
         warnings.append(_warning(list(dict.fromkeys(unread)), sorted(missed), cases))
@@ -36,10 +37,13 @@ def warnings_about(cases: Sequence[Case], task: Task) -> list[str]:
 def _filled(case: Case) -> tuple[str, ...]:
     """The columns that hold something, and might be meant for the model."""
     values = {**case.fields, **{name: value for name in INPUTS if (value := getattr(case, name))}}
+    # One that was taken for a part of the case counts as that part.
+    taken = {column for column in case.columns.values() if column not in case.columns}
+    taken |= {"label", *(["duration"] if case.audio else [])}
     return tuple(
         name
         for name, value in values.items()
-        if value not in (None, "") and not is_bookkeeping(name)
+        if value not in (None, "") and not is_bookkeeping(name) and name not in taken
     )
 
 
@@ -55,6 +59,7 @@ def _asked_of(group: Sequence[Case], columns: Sequence[str], task: Task) -> set[
         except Exception:  # the fixture has already said what is wrong with such a case
             continue
         encoded_any = True
+        asked.update(role for role, column in case.columns.items() if column in asked)
         if asked.issuperset(columns):
             break
     return asked if encoded_any else None
@@ -64,9 +69,9 @@ def _warning(unread: Sequence[str], missed: Sequence[str], cases: Sequence[Case]
     ways = []
     if missed:
         names = " or ".join(f"`{name}`" for name in missed)
-        ways.append(f"If it is an input, rename it: the task also looks for {names}.")
+        ways.append(f"If it is an input, say so in `columns`: the task also looks for {names}.")
     if all(case.label is None for case in cases):
-        ways.append("If it is the right answer, call it `label`.")
+        ways.append("If it is the right answer, call it `label`, or say so in `columns`.")
     ways.append("If the model is not meant to get it, remove it.")
     noun = "column" if len(unread) == 1 else "columns"
     return (

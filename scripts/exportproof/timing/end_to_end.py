@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from exportproof.arrays import Array, Arrays, load_arrays
 from exportproof.backends.loading import cast
 from exportproof.backends.protocol import Session
-from exportproof.cases.case import Case
-from exportproof.cases.reading import read_cases
+from exportproof.fixtures.specs import Cases
+from exportproof.records import files
 from exportproof.tasks.protocol import Run, Task
 from exportproof.tasks.seeded import Sizes
 from exportproof.tasks.source import Source
@@ -49,17 +51,19 @@ class EndToEnd:
         return padded
 
 
-def is_offered(task: Task, cases: Path | None) -> bool:
+def is_offered(task: Task, cases: Cases | None) -> bool:
     """Whether the task says what its whole work is."""
-    return any(task.extras(case, None, Sizes()).end_to_end for case in _cases(task, cases)[:1])
+    first = replace(cases, first_only=True).read() if cases else task.cases()[:1]
+    return any(task.extras(case, None, Sizes()).end_to_end for case in first)
 
 
 def prepare(
-    session: Session, row: Assignment, inputs: Path, source: str, cases: str | None, case: str
+    session: Session, row: Assignment, inputs: Path, source: str, cases: str, case: str
 ) -> EndToEnd | None:
     """The subject for a case. None if that was cut to fit, as the graph would get another input."""
     task = Source.loads(source).task
-    own = _cases(task, cases)
+    given = msgspec.json.decode(cases, type=Cases | None, dec_hook=files.construct)
+    own = given.read() if given else task.cases()
     known = [*own, *task.extras(own[0], None, Sizes()).workloads.values()]
     chosen = next(other for other in known if other.name == case)
     work, stored = task.extras(chosen, None, Sizes()).end_to_end, load_arrays(inputs)
@@ -70,10 +74,6 @@ def prepare(
         if padded.ndim != fresh.ndim or not np.array_equal(padded[_corner(fresh)], fresh):
             return None
     return EndToEnd(session, row, stored, work)
-
-
-def _cases(task: Task, path: Path | str | None) -> list[Case]:
-    return read_cases(Path(path)) if path else task.cases()
 
 
 def _corner(array: Array) -> tuple[slice, ...]:
