@@ -8,6 +8,7 @@ dependencies:
   - pip
   - pip:
       - charset-normalizer==3.5.3
+      - cloudpickle==3.1.3
       - coremltools==9.0
       - diffusers==0.43.0
       - gguf==0.19.0

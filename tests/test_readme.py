@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,16 @@ def call(words, folder):
     return done.stdout + done.stderr
 
 
+def test_the_three_lines_check_a_module_in_memory(tmp_path, monkeypatch):
+    import torch
+
+    (lines,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert "assert exportproof.check(" in lines
+    monkeypatch.chdir(tmp_path)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.Tanh()).eval()
+    exec(lines, {"torch": torch, "model": model, "inputs": (torch.randn(3, 8),)})
+
+
 def test_the_first_command_plans_the_default_run(tmp_path):
     (words,) = commands(["./envs/run", "snakemake"])
     assert "benchmark" in call([*words[1:], "--dry-run", "--directory", tmp_path], ROOT)
@@ -39,8 +50,11 @@ def test_the_first_command_plans_the_default_run(tmp_path):
 
 def test_a_newcomers_commands_take_a_checkpoint_to_verified_evidence(tmp_path):
     tiny.distilbert(tmp_path / "my-checkpoint")
-    output = "".join(call(words, tmp_path) for words in commands(["exportproof"]))
-    assert "PASSED" in output
+    check, *others = commands(["exportproof"])
+    assert "PASSED" in "".join(call(words, tmp_path) for words in others)
+    shutil.copy(tmp_path / "results/my-checkpoint/artifacts/onnx-dynamic/model.onnx", tmp_path)
+    (tmp_path / "reviews.csv").write_text("text\nA fine film\nA dull one\n")
+    assert "PASSED: 2 pass" in call(check, tmp_path)
     assert (tmp_path / "results" / "report.html").is_file()
     assert (tmp_path / "evidence.tar.gz").is_file()
 

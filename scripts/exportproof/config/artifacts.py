@@ -24,6 +24,7 @@ from exportproof.parts import CHECKPOINT, HANDWRITTEN
 from exportproof.records.artifacts import ExportOptions, Selector
 from exportproof.registry import FORMATS, RUNTIMES, format_of
 
+ITSELF = "itself"  # as a `reference`
 PRECISIONS = list(dict.fromkeys(p for entry in FORMATS.values() for p in entry.precisions))
 
 
@@ -41,6 +42,7 @@ class ResolvedArtifact:
     required: bool | tuple[str, ...] = True  # or only on these backends and runtimes
     stored: Path | None = None  # its reference, where the model has no source:
     sibling: str | None = None  # a ready-made .npz, or another artifact
+    is_lone: bool = False  # or the file itself, to compare its backends with one another
     stream: StreamSpec | None = None  # how it takes a case window by window
 
     @classmethod
@@ -232,6 +234,9 @@ def _with_reference(
         return artifact
     if written not in entries and (written.endswith(".npz") or project.locate(written).is_dir()):
         return dataclasses.replace(artifact, stored=project.path(key, written))
+    if written == ITSELF and ITSELF not in entries:
+        has_runtime = artifact.format in FORMATS and bool(FORMATS[artifact.format].runtime)
+        return dataclasses.replace(artifact, is_lone=has_runtime)
     sibling = choose(key, written, entries, "a stored .npz or an artifact of this model")
     format = FORMATS.get(format_of(entries[sibling].path))
     if not (format and format.runtime):

@@ -144,7 +144,7 @@ class FailingRow:
             )
         if not self.row.runtime.tracer:
             return "This row runs no ONNX or Core ML graph, so its inner values cannot be seen."
-        if self.row.fixture.reference in (None, "stored", "artifact"):
+        if self.row.fixture.reference in (None, "stored", "artifact", "lone"):
             return "The reference is not a source model, so there are no layers to compare with."
         return None
 

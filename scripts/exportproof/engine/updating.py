@@ -25,8 +25,9 @@ from exportproof.steps.job import Job
 
 
 class Updater:
-    def __init__(self, plan: Plan, log: Path):
+    def __init__(self, plan: Plan, log: Path, is_log_kept: bool = True):
         self.plan, self.log = plan, log
+        self._see_log = f" (see {log})" if is_log_kept else ""
         self.store = Store(plan.results)
 
     def update(self, step: Step) -> Provenance:
@@ -155,7 +156,7 @@ class Updater:
         with self.log.open("a") as log:
             print(f"{title}: {outcome.error or 'done'} ({seconds:.1f} s)", file=log)
         if outcome.error:
-            print(f"{title}: error after {seconds:.1f} s (see {self.log})", file=sys.stderr)
+            print(f"{title}: error after {seconds:.1f} s{self._see_log}", file=sys.stderr)
         elif step.kind != "summary":
             print(f"{title}: {outcome.facets.get('verdict', f'{seconds:.1f} s')}", file=sys.stderr)
         return outcome

@@ -33,6 +33,10 @@ ONLY_PROBES = (
     "The cases pass, and a probe fails. If no caller would send its input, pin that input or tie "
     "its axes under `probes`."
 )
+DRAWS_NOISE = (
+    "The graph draws noise, so it was not held to its own earlier answer. With `reference: itself` "
+    "it is held to the spread of its own draws."
+)
 FROZEN = (
     "The port gave the same values twice, where the source draws noise: its noise was dropped, or "
     "became a constant."
@@ -88,6 +92,14 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
     home = folders.artifact
     artifact = files.read(home / "artifact.json", Artifact) if home else None
     reasons, warnings = _before_any_output(judge, run, artifact)
+    if (
+        not fixture.reference
+        and artifact
+        and artifact.inspection
+        and artifact.inspection.may_draw()
+    ):
+        judge = dataclasses.replace(judge, repeats=False)
+        warnings.append(DRAWS_NOISE)
     judged = _judged_calls(judge, run, folders)
     for call, result in judged:
         subject = f"{result.kind.replace('stress', 'stress input')} {result.name}"
@@ -97,7 +109,7 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
     results = [result for call, result in judged if call.purpose == "first"]
     deciding = [result for _, result in judged if result.kind != "stress"]
     everything = [output for result in deciding for output in result.outputs]
-    checked = fixture.reference not in (None, "itself")
+    checked = fixture.reference not in (None, "itself", "lone")
     if fixture.reference and not reasons and not any(output.compared for output in everything):
         checked = False
         if not any(output.random for output in everything):
@@ -214,6 +226,7 @@ def _before_any_output(
     warnings = [*fixture.warnings, *judge.unless_ignored(fixture.output_warnings)]
     if inspection := artifact and artifact.inspection:
         is_random = any(sample.random for sample in fixture.samples if sample.kind == "case")
+        is_random &= fixture.reference != "lone"  # a file's noise cannot vouch for itself
         for finding in inspection.findings:
             warns = finding.severity == "warning" or (finding.is_noise and is_random)
             (warnings if warns else reasons).append(finding.message)
@@ -263,7 +276,7 @@ def _judge_call(
     problems = not_finite(kept)
     if not any(values.size for values in kept.values()):
         problems.append("the port gave no output")
-    if not problems and earlier:
+    if not problems and earlier and judge.repeats:
         problems += (
             dataclasses.replace(judge, task=AnswerCheck())
             .sample(sample, inputs, earlier, port)

@@ -38,6 +38,7 @@ class Judge:
     gates: Gates
     rules: Mapping[str, OutputRule]  # the user's, over the task's
     task: AnswerCheck
+    repeats: bool = True  # whether a port with no reference must give the same answer twice
 
     def __post_init__(self) -> None:
         modules = {kind.__module__.partition(".")[2] for kind in type(self.task).__mro__}
@@ -214,7 +215,9 @@ class Judge:
 def paired(reference: Arrays, port: Arrays) -> dict[str, Array]:
     """The port's outputs under the reference's names, and in its way of writing them."""
     port = dict(port)
-    if len(reference) == len(port) == 1:
+    if len(reference) == len(port) == 1 or (list(reference) == [f"{SINGLE}_{n}" for n in range(len(port))] and not any(
+        name in reference for name in port
+    )):
         port = dict(zip(reference, port.values(), strict=True))
     for name in reference.keys() & port.keys():
         ours, theirs = reference[name], port[name]

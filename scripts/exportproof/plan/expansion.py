@@ -154,8 +154,9 @@ class ModelSteps:
             )
         elif model.cases is None and model.spec.builder and model.spec.task == ANY_TASK:
             inputs["artifact"] = Need(f"export/{self._name(model.artifacts[1])}", facet)
-        if artifact.sibling:
-            sibling = next(other for other in model.artifacts if other.name == artifact.sibling)
+        is_lone = artifact.is_lone and not artifact.stream
+        if name := artifact.name if is_lone else artifact.sibling:
+            sibling = next(other for other in model.artifacts if other.name == name)
             inputs["reference"] = Need(f"export/{self._name(sibling)}")
             entries += [FORMATS[sibling.format], RUNTIMES[FORMATS[sibling.format].runtime]]
         declared = "dynamic" if artifact.dynamic else "static" if artifact.length else None
@@ -168,6 +169,7 @@ class ModelSteps:
             probes=any(not r.is_source for r in self.planned.rows if r.artifact == artifact.name),
             declared=declared if artifact.format == HANDWRITTEN else None,
             stream=artifact.stream,
+            is_lone=is_lone,
         )
         step = Step(
             self._name(artifact),

@@ -64,6 +64,11 @@ class Inspection:
     left_padding: bool = True  # False where its attention takes only rows that are padded right
     states: Signature = ()  # what the runtime keeps for it from one call to the next
 
+    def may_draw(self, *others: str) -> bool:
+        """Whether two calls that differ can be put down to noise, or to these ops: not to state."""
+        ops, words = " ".join(self.ops).lower(), ("random", "bernoulli", "multinomial", *others)
+        return not self.states and any(word in ops for word in words)
+
 
 @dataclass(frozen=True)
 class Repair:

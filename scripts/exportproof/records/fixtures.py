@@ -94,7 +94,7 @@ class Fixture:
     """`fixture.json`. Artifacts whose inputs have the same names and shapes share one."""
 
     task: str  # a built-in task's name, or file.py:Name
-    reference: Literal["source", "stored", "artifact", "dequantised", "itself"] | None
+    reference: Literal["source", "stored", "artifact", "dequantised", "itself", "lone"] | None
     samples: tuple[Sample, ...]
     feeds: dict[str, str]  # the artifact's input names, each to the stored input that it gets
     outputs: dict[str, OutputRule] = field(default_factory=dict)  # the task's defaults

@@ -19,6 +19,7 @@ REFERENCES = {
     "stored": "stored reference outputs",
     "artifact": "another of its artifacts",
     "dequantised": "PyTorch on the artifact's own dequantised weights",
+    "lone": "the port's own file on one runtime, as there is no source",
     "itself": "PyTorch on the weights of the file that stands in for the source",
 }
 FORCING = (

@@ -17,7 +17,7 @@ WORDS, ALWAYS = 3, 5  # how many columns hold words, and how many are shown thou
 COLOURS = {"pass": "32", "fail": "1;31", "error": "1;31", "unchecked": "33", "unavailable": "2"}
 
 
-def terminal_report(summary: Summary, results: Path, colour: bool = False) -> str:
+def terminal_report(summary: Summary, results: Path | None, colour: bool = False) -> str:
     cells = [_cells(row) for row in summary.rows]
     widths = {title: max(len(own[title]) for own in cells) for title in (cells or [{}])[0]}
     widths = {title: max(width, len(title)) for title, width in widths.items()}
@@ -44,7 +44,7 @@ def terminal_report(summary: Summary, results: Path, colour: bool = False) -> st
     lines += [first, *rest]
     for reason in _first(summary.reasons, 2 * MOST_NOTES):
         lines += _wrapped(reason, 2)
-    return "\n".join([*lines, f"Report: {results / 'report.html'}"])
+    return "\n".join([*lines, f"Report: {results / 'report.html'}"] if results else lines)
 
 
 def _cells(row: Row) -> dict[str, str]:

@@ -24,6 +24,8 @@ def run(spec: CheckpointSpec, job: Job) -> None:
     if spec.builder:
         name = str(spec.builder)
         _save_weights(spec.builder, folder)
+        if spec.folder:  # the config and tokenizer of a module that was in memory
+            shutil.copytree(spec.folder.path, folder, dirs_exist_ok=True)
         # Equal weights are not enough: an edit to forward() changes no weight.
         read = {path for path in map(Path, watch.seen().files) if _is_source(path, job)}
         read |= {spec.builder.file, *spec.builder.depends_on}

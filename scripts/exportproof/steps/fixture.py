@@ -4,7 +4,12 @@ from exportproof.fixtures.adapting import adapted, add_reading
 from exportproof.fixtures.baselines import rebase
 from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.generation import build_generation
-from exportproof.fixtures.references import ArtifactReference, Reference, SourceReference
+from exportproof.fixtures.references import (
+    ArtifactReference,
+    LoneReference,
+    Reference,
+    SourceReference,
+)
 from exportproof.fixtures.specs import FixtureSpec
 from exportproof.fixtures.streams import build_stream
 from exportproof.records import files
@@ -31,7 +36,7 @@ def run(spec: FixtureSpec, job: Job) -> None:
     if source.checkpoint:
         reference = SourceReference(source)
     elif sibling:
-        reference = ArtifactReference(sibling, source.task)
+        reference = (LoneReference if spec.is_lone else ArtifactReference)(sibling, source.task)
     signature = signature and adapted(signature, spec, source.task, reference)
     build_fixture(spec, source, signature, reference, job.out, episode)
     if signature and artifact:

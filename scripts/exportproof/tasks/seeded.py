@@ -124,7 +124,7 @@ def _values(spec: Input, shape: tuple[int, ...], longest: int, seed: int) -> Arr
         values = np.full(shape, longest)
     elif kind != "f":
         values = random.integers(2, size=shape)  # the only ids that every table has
-    elif words & {"std", "stdev", "stddev", "sigma", "var", "variance", "scale"}:
+    elif words & {"std", "stdev", "stddev", "sigma", "var", "variance", "scale", "scales"}:
         values = random.uniform(0.8, 1.2, shape)
     else:
         values = random.normal(0, 0.1 if "mean" in words else 1, shape)

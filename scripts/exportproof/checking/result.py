@@ -1,0 +1,78 @@
+"""What `exportproof.check` returns."""
+
+import json
+import os
+from html import escape
+from typing import Any
+
+from exportproof.records import files
+from exportproof.records.summary import Row, Summary
+from exportproof.report import wording
+from exportproof.report.terminal import terminal_report
+
+TITLES = ("artifact", "backend", "verdict", "max error", "size")
+COLOURS = {"pass": "#1a7f37", "fail": "#d1242f", "error": "#d1242f", "unchecked": "#9a6700"}
+
+
+class Result:
+    """True if the check passed. `rows` are dicts, as in `summary.json`."""
+
+    def __init__(self, summary: Summary):
+        self._summary = summary
+        self.passed: bool = summary.passed
+        self.rows: list[dict[str, Any]] = json.loads(files.encode(summary.rows))
+        self._is_told = False
+
+    def __bool__(self) -> bool:
+        # pytest cuts a repr to 240 characters, and shows all that a failing test has printed.
+        if not (self.passed or self._is_told) and "PYTEST_CURRENT_TEST" in os.environ:
+            self._is_told = True
+            print(self)
+        return self.passed
+
+    def __str__(self) -> str:
+        return terminal_report(self._summary, None).strip("\n")
+
+    def __repr__(self) -> str:
+        """The reasons come first, as a failed `assert` shows only the two ends."""
+        wrong = [row for row in self._summary.rows if row.verdict in ("fail", "error")]
+        reasons = dict.fromkeys(reason for row in wrong for reason in row.reasons[:1])
+        said = (*reasons, *self._summary.reasons) if not self.passed else ()
+        return wording.plain(f"<{self._word}: {' '.join(said) or wording.tally(self._summary)}>")
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        summary = self._summary
+        head = "".join(f'<th style="text-align: left">{title}</th>' for title in TITLES)
+        ending = _text(f"{wording.tally(summary)}.", *summary.reasons, *summary.notes)
+        return (
+            f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(map(_html, summary.rows))}"
+            f"</tbody></table><p><b>{self._word}</b>: {ending}</p>"
+        )
+
+    @property
+    def _word(self) -> str:
+        return "PASSED" if self.passed else "FAILED"
+
+
+def _html(row: Row) -> str:
+    size = "" if row.size_bytes is None else wording.size(row.size_bytes)
+    texts = (row.artifact, row.backend, wording.verdict(row), wording.error(row), size)
+    styles = ("", "", f"; font-weight: bold; color: {COLOURS.get(row.verdict, 'gray')}", "", "")
+    cells = "".join(
+        f'<td style="text-align: left{style}">{_text(text)}</td>'
+        for text, style in zip(texts, styles, strict=True)
+    )
+    left_out = (f"Left out: {s.kind} {s.name}, as {s.reason}." for s in row.skipped)
+    cuts = (f"Case {case} was {cut}." for case, cut in row.cuts.items())
+    details = _text(*row.reasons, row.diagnosis or "", *row.warnings, *row.notes, *cuts, *left_out)
+    below = f'<tr><td></td><td colspan="4" style="text-align: left">{details}</td></tr>'
+    return f"<tr>{cells}</tr>{below if details else ''}"
+
+
+def _text(*lines: str) -> str:
+    # A notebook would set what lies between two dollar signs as a formula.
+    safe = (escape(wording.plain(line)).replace("$", "<span>$</span>") for line in lines if line)
+    return "<br>".join(safe)
