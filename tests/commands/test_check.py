@@ -185,11 +185,9 @@ def test_a_module_as_a_port_runs_in_eval_mode_and_keeps_its_own():
 
 
 def test_only_a_tuples_outputs_are_paired_in_order():
-    assert paired({"output_0": X, "output_1": X}, {"add": X, "relu": X}).keys() == {
-        "output_0",
-        "output_1",
-    }
-    assert list(paired({"start": X, "end": X}, {"add": X, "relu": X})) == ["add", "relu"]
+    port = {"add": np.zeros(1), "relu": np.ones(1)}
+    assert paired(dict.fromkeys(["output_0", "output_1"], WEIGHT), port)["output_1"] == 1
+    assert paired(dict.fromkeys(["start", "end"], WEIGHT), port) == port
 
 
 def holding(value):

@@ -161,11 +161,11 @@ class Draft:
         is_seeded = found.cases is None and not any(a.stored for a in found.artifacts)
         is_bare = found.checkpoint is None or (found.spec.builder and not self._settings)
         known = {**found.axes.meta, **found.axes.written}
-        if is_seeded and is_bare and found.spec.task == ANY_TASK and "*" not in known:
-            if sizes := drafting.usual_sizes(signatures, known):
-                model["axes"] = sizes | model.get("axes", {})
-                listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-                self.notes.append(f"Dynamic axes got the sizes {listed}. Give cases to choose.")
+        is_open = is_seeded and is_bare and found.spec.task == ANY_TASK and "*" not in known
+        if is_open and (sizes := drafting.usual_sizes(signatures, known)):
+            model["axes"] = sizes | model.get("axes", {})
+            listed = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+            self.notes.append(f"Dynamic axes got the sizes {listed}. Give cases to choose.")
 
     def _resolved(self, model: dict[str, Any], run: dict[str, Any]) -> Resolved:
         given = {key: value for key, value in run.items() if value is not None}

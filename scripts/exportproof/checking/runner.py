@@ -33,7 +33,8 @@ def summary_of(request: Request, folder: Path) -> Summary:
         draft.choose_task(None if fetched.provenance.error else first.results / fetched.folder)
     plan = draft.plan()
     *steps, last = plan.steps
-    _preload(name for step in steps for name in step.preload)
+    own = (f"exportproof.steps.{step.kind}" for step in steps if not step.traits.only_if)
+    _preload([*own, *(name for step in steps for name in step.preload)])
     done = {step.id: _update(plan, step).folder for step in steps}
     refuse_overtaken(plan, Updater(plan, folder).store, but=last.id)
     assert isinstance(last.spec, SummarySpec)
@@ -42,7 +43,7 @@ def summary_of(request: Request, folder: Path) -> Summary:
 
 
 def _update(plan: Plan, step: Step) -> Receipt:
-    updater = Updater(plan, plan.project / "steps.log", is_log_kept=False)
+    updater = Updater(plan, plan.project / "steps.log", is_kept=False)
     updater.store.root.mkdir(parents=True, exist_ok=True)
     updater.update(step)
     receipt = updater.store.receipt(step.id)

@@ -28,16 +28,17 @@ class Key:
 
 
 class Keys:
-    def __init__(self, digests: Digests):
+    def __init__(self, digests: Digests, with_code: bool = True):
+        """Our own code takes a second to read, and counts only in a store that is kept."""
         self._digests = digests
-        self._code = CodeDigests(digests)
+        self._code = CodeDigests(digests).of if with_code else digest_of
         self._fingerprints: dict[object, object] = {}
 
     def of(self, step: Step, inputs: Mapping[str, Provenance], host: str) -> Key:
         parts, step = input_parts(step, inputs), with_inferred_task(step, inputs)
         packages = {name: version(name) for name in sorted(step.packages)}
         place = host if step.traits.on_host else None
-        spec, code = self._keyable(step.spec), self._code.of(code_of(step))
+        spec, code = self._keyable(step.spec), self._code(code_of(step))
         whole = digest_of([step.kind, spec, parts, code, step.entries, packages, place])
         return Key(whole, self.settings(step), parts, packages, place)
 

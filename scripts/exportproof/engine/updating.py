@@ -25,9 +25,9 @@ from exportproof.steps.job import Job
 
 
 class Updater:
-    def __init__(self, plan: Plan, log: Path, is_log_kept: bool = True):
-        self.plan, self.log = plan, log
-        self._see_log = f" (see {log})" if is_log_kept else ""
+    def __init__(self, plan: Plan, log: Path, is_kept: bool = True):
+        """The results and the log are not kept if they go when this process ends."""
+        self.plan, self.log, self.is_kept = plan, log, is_kept
         self.store = Store(plan.results)
 
     def update(self, step: Step) -> Provenance:
@@ -54,7 +54,8 @@ class Updater:
 
     def _key(self, step: Step) -> tuple[dict[str, Receipt], Key]:
         inputs = {role: self._receipt(need.step) for role, need in step.inputs.items()}
-        return inputs, Keys(self.store.digests).of(step, _provenances(inputs), identity().id)
+        keys = Keys(self.store.digests, with_code=self.is_kept)
+        return inputs, keys.of(step, _provenances(inputs), identity().id)
 
     def _stored(self, step: Step, key: Key) -> Provenance | None:
         done = None if step.job in self.plan.forced else self.store.find(key.hash)
@@ -156,7 +157,8 @@ class Updater:
         with self.log.open("a") as log:
             print(f"{title}: {outcome.error or 'done'} ({seconds:.1f} s)", file=log)
         if outcome.error:
-            print(f"{title}: error after {seconds:.1f} s{self._see_log}", file=sys.stderr)
+            see = f" (see {self.log})" if self.is_kept else ""
+            print(f"{title}: error after {seconds:.1f} s{see}", file=sys.stderr)
         elif step.kind != "summary":
             print(f"{title}: {outcome.facets.get('verdict', f'{seconds:.1f} s')}", file=sys.stderr)
         return outcome

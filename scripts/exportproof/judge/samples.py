@@ -215,9 +215,9 @@ class Judge:
 def paired(reference: Arrays, port: Arrays) -> dict[str, Array]:
     """The port's outputs under the reference's names, and in its way of writing them."""
     port = dict(port)
-    if len(reference) == len(port) == 1 or (list(reference) == [f"{SINGLE}_{n}" for n in range(len(port))] and not any(
-        name in reference for name in port
-    )):
+    # Where the source returns a tuple, an exporter makes names up.
+    is_tuple = list(reference) == [f"{SINGLE}_{index}" for index in range(len(port))]
+    if len(reference) == len(port) == 1 or (is_tuple and reference.keys().isdisjoint(port)):
         port = dict(zip(reference, port.values(), strict=True))
     for name in reference.keys() & port.keys():
         ours, theirs = reference[name], port[name]
