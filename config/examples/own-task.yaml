@@ -1,4 +1,4 @@
-# Named-entity recognition, which no built-in task covers. See docs/tasks/own-task.md.
+# Named entities by rules of one's own, in place of `token-classification`. See docs/tasks/own-task.md.
 models:
   entities:
     source: dslim/bert-base-NER

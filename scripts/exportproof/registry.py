@@ -25,6 +25,24 @@ TASKS = {
         cases=("texts.csv", "the columns `text` and `label`"),
         length=(128, "tokens"),
     ),
+    "token-classification": TaskEntry(
+        "tasks.token_classification",
+        name="TokenClassification",
+        cases=("sentences.jsonl", "an object a line, with `text`, or `tokens` and `ner_tags`"),
+        length=(128, "tokens"),
+    ),
+    "question-answering": TaskEntry(
+        "tasks.question_answering",
+        name="QuestionAnswering",
+        cases=("questions.jsonl", "an object a line, with `question`, `context` and `answers`"),
+        length=(384, "tokens"),
+    ),
+    "ranking": TaskEntry(
+        "tasks.ranking",
+        name="Ranking",
+        cases=("pairs.csv", "the columns `query`, `passage` and `label`"),
+        length=(128, "tokens"),
+    ),
     "decision": TaskEntry(
         "tasks.decision.task",
         name="Decision",
@@ -49,6 +67,9 @@ TASKS = {
         "tasks.image_classification",
         name="ImageClassification",
         cases=("images/", "a folder, or a table with `image` and `label`"),
+    ),
+    "image-embedding": TaskEntry(
+        "tasks.image_embedding", name="ImageEmbedding", cases=("images/", "a folder of pictures")
     ),
     "denoiser": TaskEntry("tasks.denoiser", name="Denoiser", length=(64, "latent pixels a side")),
     "text-generation": TaskEntry(

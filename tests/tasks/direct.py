@@ -76,6 +76,7 @@ class Trial:
                 inputs, reference = self.inputs(sample), self.reference(sample)
                 port = change(self.reference(sample), inputs)
                 self.results[sample.name] = judge.sample(sample, inputs, reference, port)
+        self.results = {result.name: result for result in judge.together([*self.results.values()])}
         answers = [result.answer for result in self.results.values() if result.answer]
         metrics, problems = task.summarise(answers) if answers else ({}, [])
         return [p for result in self.results.values() for p in result.problems] + problems, metrics

@@ -11,7 +11,7 @@ from exportproof import registry
 from exportproof.cases.case import Case
 from exportproof.errors import ExportproofError
 from exportproof.parts import MAIN
-from exportproof.sources.inference import infer_task
+from exportproof.sources.inference import best_task
 from exportproof.tasks.unread import warnings_about
 from tests.generation import checkpoints
 from tests.project import ROOT
@@ -23,6 +23,10 @@ from tests.tasks.tiny_laya import laya_checkpoint
 BUILDERS = {
     "ctc": tiny.wav2vec2,
     "text-classification": tiny.distilbert,
+    "token-classification": tiny.tagger,
+    "question-answering": tiny.reader,
+    "ranking": tiny.cross_encoder,
+    "image-embedding": tiny.dinov2,
     "tensors": tiny.bert,
     "embedding": tiny.sentence_bert,
     "image-classification": tiny.resnet,
@@ -61,8 +65,8 @@ def test_every_task_is_held_to_this_contract():
     assert {*BUILDERS, *generating} == set(registry.TASKS)
 
 
-def test_task_is_inferred_from_its_checkpoint(trial):
-    assert infer_task(trial.source.checkpoint / "files") == trial.source.task_name
+def test_task_is_chosen_for_its_checkpoint(trial):
+    assert best_task(trial.source.checkpoint / "files") == trial.source.task_name
 
 
 def test_built_in_cases_all_run_and_differ(trial):

@@ -94,6 +94,39 @@ def bert(folder, kind="BertModel", **settings):
     return save(folder, lambda: getattr(transformers, kind)(config), word_pieces())
 
 
+def tagger(folder):
+    tags = ["O", *(f"{prefix}-{kind}" for kind in ("PER", "LOC", "ORG") for prefix in "BI")]
+    return bert(folder, "BertForTokenClassification", id2label=dict(enumerate(tags)))
+
+
+def reader(folder):
+    return bert(folder, "BertForQuestionAnswering")
+
+
+def cross_encoder(folder):
+    return bert(folder, "BertForSequenceClassification", num_labels=1)
+
+
+def dinov2(folder):
+    """As in the real one, the config's size is not the processor's."""
+    config = transformers.Dinov2Config(
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        image_size=56,
+        patch_size=8,
+        initializer_range=0.1,
+    )
+    processor = {
+        "image_processor_type": "BitImageProcessor",
+        "size": {"shortest_edge": 36},
+        "do_center_crop": True,
+        "crop_size": {"height": 32, "width": 32},
+    }
+    write_json(folder / "preprocessor_config.json", processor)
+    return save(folder, lambda: transformers.Dinov2Model(config))
+
+
 def sentence_bert(folder, pooling=None, dense=False, transformer=""):
     """An encoder in sentence-transformers' layout, for `embedding`."""
     bert(folder / transformer)

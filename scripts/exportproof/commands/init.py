@@ -13,6 +13,7 @@ from exportproof.commands import add_output
 from exportproof.errors import ExportproofError
 from exportproof.parts import ANY_TASK
 from exportproof.registry import TASKS
+from exportproof.sources.inference import LEFT_UNCHECKED, best_task
 
 if TYPE_CHECKING:
     from exportproof.config.drafting import LoneFiles
@@ -52,6 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"Wrote {output}, with the task {starter.task}.")
     if starter.lone:
         print("There is no source, so its backends are compared with one another, and none passes.")
+    elif starter.task == ANY_TASK:
+        print(f"No other task is known to fit, so {LEFT_UNCHECKED}.")
     if starter.has_code:
         print("The checkpoint brings code. Read it before you set `trust_remote_code: true`.")
     if starter.needs_cases:
@@ -120,7 +123,6 @@ def _from_hub(repo: str, revision: str | None, file: str | None = None) -> Start
 
 
 def _from_folder(folder: Path, name: str, source: str, commit: str | None) -> Starter:
-    from exportproof.sources.inference import best_task
     from exportproof.sources.pretrained import WITH_AUTO_MAP, read_settings
 
     has_code = any("auto_map" in read_settings(folder, file, dict) for file in WITH_AUTO_MAP)

@@ -36,6 +36,7 @@ from torch import nn
 from exportproof.arrays import Arrays
 from exportproof.errors import ExportproofError
 from exportproof.signature import Signature
+from exportproof.sources.arguments import arguments, routes_of
 from exportproof.sources.calling import named_outputs
 
 
@@ -50,10 +51,12 @@ class Positional(nn.Module):
     def __init__(self, module: nn.Module, inputs: tuple[str, ...], outputs: tuple[str, ...]):
         super().__init__()
         self.source, self.inputs, self.outputs = module, inputs, outputs
+        self.routes = routes_of(module, inputs)
         self.training = False
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results = named_outputs(self.source(**dict(zip(self.inputs, tensors, strict=True))))
+        inputs = dict(zip(self.inputs, tensors, strict=True))
+        results = named_outputs(self.source(**arguments(inputs, self.routes)))
         return tuple(results[name] for name in self.outputs)
 
     @classmethod

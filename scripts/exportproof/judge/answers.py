@@ -45,6 +45,10 @@ class AnswerCheck:
         """The task's own check of one case. The numeric gates apply whatever it says."""
         return None
 
+    def together(self, answers: Sequence[Answer]) -> Sequence[Answer]:
+        """Each case's answer again, where that depends on the others, as a rank does."""
+        return answers
+
     def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
         """Metrics over all cases, and sentences that fail the row.
 

@@ -101,6 +101,8 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
         judge = dataclasses.replace(judge, repeats=False)
         warnings.append(DRAWS_NOISE)
     judged = _judged_calls(judge, run, folders)
+    firsts = judge.together([result for call, result in judged if call.purpose == "first"])
+    judged = [(call, next(firsts) if call.purpose == "first" else own) for call, own in judged]
     for call, result in judged:
         subject = f"{result.kind.replace('stress', 'stress input')} {result.name}"
         sentences = [f"{subject}{PURPOSES[call.purpose]}: {text}." for text in result.problems]

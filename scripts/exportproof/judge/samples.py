@@ -132,6 +132,17 @@ class Judge:
         problems = [*(sentence for _, sentence in misses), *problems]
         return Overall(tokens.metrics() | metrics, problems, misses[0][0] if misses else None)
 
+    def together(self, results: Sequence[SampleResult]) -> Iterator[SampleResult]:
+        """The results, with the answers that the task gives once it has seen them all."""
+        answers = iter(self.task.together([result.answer for result in results if result.answer]))
+        for result in results:
+            if result.answer and (answer := next(answers)) is not result.answer:
+                problems = tuple(dict.fromkeys((*result.problems, *answer.problems)))
+                note = [f"case {result.name}: {answer.note}."] if answer.note else []
+                notes = (*result.notes, *note)
+                result = dataclasses.replace(result, answer=answer, problems=problems, notes=notes)
+            yield result
+
     def output(self, expected: Expected, port: Array) -> Judged:
         if self.generates:
             return judge_tokens(expected, port, self.gates)

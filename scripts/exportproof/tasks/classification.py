@@ -1,6 +1,6 @@
 """What the tasks that pick a label share: the top label, and the error in probabilities."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from exportproof.arrays import Array
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import sigmoid, softmax
 from exportproof.records.fixtures import OutputRule
-from exportproof.records.verdicts import Answer
+from exportproof.records.verdicts import Answer, Gates
 from exportproof.sources.pretrained import read_json
 from exportproof.tasks.protocol import Task
 
@@ -64,6 +64,20 @@ def compare_labels(pair: Pair) -> Answer:
         tuple(problems),
         metrics,
     )
+
+
+def probability_check(
+    reference: Array, port: Array, gates: Gates
+) -> tuple[dict[str, float], list[str]]:
+    """The largest error as a metric, and as a problem if it is over the limit."""
+    error, limit = float(np.abs(reference - port).max(initial=0)), gates.max_probability_error
+    problem = f"a probability is off by {error:.3g} (max_probability_error is {limit or 0:g})"
+    return {"max_probability_error": error}, [problem] * (limit is not None and error > limit)
+
+
+def first_difference(reference: Sequence[object], port: Sequence[object]) -> int:
+    """The row of a batch to show: the first with another answer, or else the first of all."""
+    return next((row for row, wanted in enumerate(reference) if wanted != port[row]), 0)
 
 
 def class_name(index: int, notes: Mapping[str, Any]) -> str:

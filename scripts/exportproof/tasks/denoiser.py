@@ -14,12 +14,12 @@ from exportproof.judge.metrics import signal_rms
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer
 from exportproof.signature import Axis, Input
+from exportproof.sources.optional_packages import require_extra
 from exportproof.sources.pretrained import read_json, read_settings
 from exportproof.sources.selection import variant_in
 from exportproof.tasks import denoiser_inputs as unet
 from exportproof.tasks.array_task import ArrayTask
 from exportproof.tasks.denoiser_inputs import CONTEXT, Shapes
-from exportproof.tasks.optional_packages import require_extra
 from exportproof.tasks.protocol import Encoded, Extras, arranged
 from exportproof.tasks.seeded import Sizes, seeded_inputs
 

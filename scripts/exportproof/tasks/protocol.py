@@ -14,6 +14,7 @@ from exportproof.judge.answers import AnswerCheck
 from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
 from exportproof.signature import Axis, Input, Signature
+from exportproof.sources import arguments
 from exportproof.tasks.seeded import Sizes, seeded_inputs
 
 if TYPE_CHECKING:
@@ -105,6 +106,10 @@ class Task(AnswerCheck):
     driver: Driver = single_call  # how a port takes one sample
     first_input: Callable[[], str | None] | None = None  # asks the source, where there is one
 
+    def unpacked(self, case: Case) -> list[Case]:
+        """The cases in one of the user's rows, which may list several. The first keeps its name."""
+        return [case]
+
     def example(self, case: Case, length: int | None) -> Arrays:
         """What the exporters trace with. It gives a static artifact its shapes."""
         return self.encode(case, length).inputs
@@ -129,7 +134,7 @@ class Task(AnswerCheck):
 
     def reference(self, module: "nn.Module", inputs: Mapping[str, "Tensor"]) -> object:
         """The unpatched source's result."""
-        return module(**inputs)
+        return arguments.call(module, inputs)
 
     def graphs(self, module: "nn.Module") -> Mapping[str, "nn.Module"]:
         """What the exporters trace, by the names that `driver` calls. It is never the reference."""

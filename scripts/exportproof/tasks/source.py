@@ -16,7 +16,7 @@ from exportproof.records import files
 from exportproof.records.fixtures import Checkpoint
 from exportproof.sources.building import WEIGHTS, build, tensors_of
 from exportproof.sources.chance import seed_everything
-from exportproof.sources.inference import best_task
+from exportproof.sources.inference import LEFT_UNCHECKED, best_task
 from exportproof.sources.specs import Code, ModelSpec
 from exportproof.tasks.loading import make_task
 from exportproof.tasks.protocol import Generator, Task
@@ -58,12 +58,8 @@ class Source:
         options = {**self.spec.options, **self.spec.option_files}
         task = make_task(self.task_name, folder, options, self.spec.trust_remote_code)
         task.first_input = self._first_input if folder else None
-        is_unnamed = self.spec.task is None and self.task_name == ANY_TASK
-        if folder and is_unnamed and (better := best_task(folder)) != ANY_TASK:
-            task.warnings.append(
-                f"With no `task`, this is checked as bare tensors, one call at a time. Write "
-                f"`task: {better}` to check it as it is used."
-            )
+        if folder and self.spec.task is None:
+            task.warnings += _on_inference(str(self.task_name), best_task(folder))
         return task
 
     def _first_input(self) -> str | None:
@@ -120,3 +116,13 @@ class Source:
         from exportproof.sources.calling import to_arrays, to_tensors
 
         return to_arrays(self.outputs(to_tensors(inputs)))
+
+
+def _on_inference(inferred: str, best: str) -> list[str]:
+    """Warnings for a config that names no task."""
+    advice = f"Write `task: {best}` to check it as it is used."
+    if inferred != ANY_TASK:
+        return [f"With no `task`, this is checked as {inferred}. {advice}"] * (best != inferred)
+    if best == ANY_TASK:
+        advice = f"Name a task that fits, or one of your own, or write `task: {ANY_TASK}`."
+    return [f"With no `task`, this is checked as bare tensors: {LEFT_UNCHECKED}. {advice}"]

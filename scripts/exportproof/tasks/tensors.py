@@ -8,7 +8,7 @@ import numpy as np
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
 from exportproof.signature import Input
-from exportproof.sources.pretrained import is_pretrained, load_part
+from exportproof.sources.pretrained import TIMM_SETTINGS, is_pretrained, load_part, read_json
 from exportproof.tasks.array_task import ArrayTask
 from exportproof.tasks.protocol import Encoded
 from exportproof.tasks.seeded import Sizes
@@ -41,7 +41,14 @@ class Tensors(ArrayTask):
     @functools.cached_property
     def _config(self) -> dict[str, Any]:
         """The checkpoint's config with its class's defaults, which config.json may leave out."""
-        return load_part(self, "AutoConfig").to_dict()
+        config = load_part(self, "AutoConfig").to_dict()
+        if shape := config.get(TIMM_SETTINGS, {}).get("input_size"):
+            return config | {"num_channels": shape[0], "image_size": shape[1:]}
+        # The config's size is that of the training. DINOv2 says 518, and gets crops of 224.
+        processor = read_json(self, "preprocessor_config.json")
+        if processor.get("do_center_crop") and (crop := processor.get("crop_size")):
+            config["image_size"] = [crop["height"], crop["width"]] if type(crop) is dict else crop
+        return config
 
 
 class _Drawer:

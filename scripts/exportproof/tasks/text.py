@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from exportproof.cases.reading import read_cases
 from exportproof.errors import ExportproofError
 from exportproof.locations import SAMPLES
 from exportproof.signature import Axis, Input
-from exportproof.sources.pretrained import is_pretrained, load_part, load_tokenizer
+from exportproof.sources.pretrained import is_pretrained, load_model, load_part, load_tokenizer
 from exportproof.tasks.fields import field
 from exportproof.tasks.protocol import Encoded, Task
 
-USUAL_LENGTH = 128
+if TYPE_CHECKING:
+    from torch import nn
+
 UNSTATED_LIMIT = 512
 # These count positions from the padding id, which takes up the first two.
 OFFSET_POSITIONS = ("roberta", "camembert", "longformer", "mpnet", "data2vec-text")
@@ -24,10 +27,11 @@ OFFSET_POSITIONS = ("roberta", "camembert", "longformer", "mpnet", "data2vec-tex
 
 class TextTask(Task):
     samples: ClassVar[str] = "reviews.jsonl"
+    usual_length: ClassVar[int] = 128
 
     @functools.cached_property
     def default_length(self) -> int:  # type: ignore[override]
-        return min(USUAL_LENGTH, self.longest) if is_pretrained(self) else USUAL_LENGTH
+        return min(self.usual_length, self.longest) if is_pretrained(self) else self.usual_length
 
     @property
     def prompt(self) -> str:
@@ -74,21 +78,47 @@ class TextTask(Task):
         return read_cases(SAMPLES / self.samples) if is_pretrained(self) else []
 
     def encode(self, case: Case, length: int | None) -> Encoded:
+        text, second = self.text_of(case), field(case, "text_pair")
+        return self.tokenised([text] if second is None else [text, str(second)], length)[0]
+
+    def text_of(self, case: Case) -> str:
         if case.text is None:
             raise ExportproofError(
                 f"{case.origin or case.name} has no `text`, which this task needs."
             )
+        return case.text
+
+    def pair_of(self, case: Case, *names: str) -> list[str]:
+        """The two texts of a task that needs both. `names` are what it calls them."""
+        texts = [case.text, field(case, "text_pair")]
+        if None in texts:
+            raise ExportproofError(
+                f"{case.origin or case.name} has no `{names[texts.index(None)]}`, which this task "
+                "needs. If its column has another name, give that under `columns`."
+            )
+        return list(map(str, texts))
+
+    def located(self, texts: Sequence[str], length: int | None) -> tuple[Encoded, Any]:
+        """With the `tokenizers.Encoding`, which says where in the texts each token is."""
+        encoded, batch = self.tokenised(texts, length)
+        if not batch.encodings:
+            raise ExportproofError(
+                "This task needs the place of each token in its text, which the checkpoint's "
+                "tokenizer does not give. Save a tokenizer.json into it, or use `task: tensors`."
+            )
+        return encoded, batch.encodings[0]
+
+    def tokenised(self, texts: Sequence[str], length: int | None) -> tuple[Encoded, Any]:
+        """One text or a pair as the model takes it, and as the tokenizer gave it."""
         if length is not None and length > self.longest:
             raise ExportproofError(
                 f"A length of {length} is asked for, but the model takes {self.longest} tokens "
                 "at most."
             )
-        text = self.prompt + case.text
+        text = self.prompt + texts[0]
         ids = self.tokenizer(text, verbose=False)["input_ids"]
         # A tokenizer that adds no special tokens leaves nothing of an empty text.
-        texts = [text if ids else self.tokenizer.bos_token or self.tokenizer.pad_token]
-        if (second := field(case, "text_pair")) is not None:
-            texts.append(str(second))
+        texts = [text if ids else self.tokenizer.bos_token or self.tokenizer.pad_token, *texts[1:]]
         whole = len(self.tokenizer(*texts, verbose=False)["input_ids"])
         limit = length or self.longest
         batch = self.tokenizer(
@@ -100,17 +130,32 @@ class TextTask(Task):
         )
         if not self.has_token_types:
             batch.pop("token_type_ids", None)
-        return Encoded(
+        encoded = Encoded(
             {name: np.asarray(array, np.int64) for name, array in batch.items()},
             cut=f"cut from {whole} to {limit} tokens" if whole > limit else None,
             notes={"text": text, "token_ids": ids},
         )
+        return encoded, batch
 
     def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
         return {name: {0: Axis("batch"), 1: Axis("tokens", high=self.longest)} for name in inputs}
 
     def feed(self, declared: Input, inputs: Arrays) -> Array | None:
         return given_or_implied(declared.name, inputs)
+
+
+class SequenceTask(TextTask):
+    """A task whose model gives one row of logits for a text, or for a pair."""
+
+    def load(self) -> "nn.Module":
+        return load_model(self, "AutoModelForSequenceClassification")
+
+    def dynamic_axes(self, inputs: Arrays) -> dict[str, dict[int, Axis]]:
+        axes = super().dynamic_axes(inputs)
+        # A decoder finds each row's last token by the padding id. Without one it takes no batch.
+        if getattr(self.config, "pad_token_id", None) is None:
+            return {name: {1: by_position[1]} for name, by_position in axes.items()}
+        return axes
 
 
 def given_or_implied(name: str, inputs: Arrays) -> Array | None:

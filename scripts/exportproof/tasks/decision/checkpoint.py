@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from exportproof.errors import ExportproofError, describe
-from exportproof.tasks.optional_packages import require_extra
+from exportproof.sources.optional_packages import require_extra
 
 SETTINGS = "rl_agent_config.json"
 # Without its encoder/ or tokenizer/, laya would fetch them from the Hub at any revision.

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from exportproof.errors import ExportproofError, describe
+from exportproof.sources.optional_packages import require_extra
 from exportproof.sources.pretrained import HasCheckpoint, read_json
-from exportproof.tasks.optional_packages import require_extra
 
 SETTINGS = "gliner_config.json"
 COVERED = (
