@@ -21,7 +21,7 @@ from exportproof.judge.metrics import sigmoid
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.verdicts import Answer, Score
 from exportproof.tasks.classification import logit_rows, probability_check
-from exportproof.tasks.fields import field, place, structured_field
+from exportproof.tasks.fields import place, structured_field
 from exportproof.tasks.protocol import Encoded
 from exportproof.tasks.text import SequenceTask
 
@@ -51,12 +51,11 @@ class Ranking(SequenceTask):
     def unpacked(self, case: Case) -> list[Case]:
         if (listed := _passages(case)) is None:
             return [case]
-        rest = {k: v for k, v in case.fields.items() if plain_key(k) not in (*LISTS, "query")}
+        rest = {k: v for k, v in case.fields.items() if plain_key(k) not in LISTS}
         return [
             dataclasses.replace(
                 case,
                 name=f"{case.name} (passage {number})" if number > 1 else case.name,
-                text=field(case, "query") if case.text is None else case.text,
                 label=None if label is None else str(label),
                 fields={**rest, "text_pair": passage},
             )
