@@ -5,6 +5,8 @@ import datetime
 import gzip
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from exportproof.cases import limits
@@ -214,6 +216,12 @@ def test_lists_and_objects_stay_whole_with_their_classes_named(tmp_path, tags):
     assert case.fields == row | {"day": "2025-03-01", "score": None, "ner_tags": ["B-PER", "O"]}
 
 
+def test_time_in_nanoseconds_is_read(tmp_path):
+    times = pa.array([1_000_000_001], pa.timestamp("ns"))
+    pq.write_table(pa.table({"text": ["a"], "at": times}), tmp_path / "a.parquet")
+    assert read_cases(tmp_path / "a.parquet")[0].fields == {"at": "1970-01-01T00:00:01"}
+
+
 def test_only_class_column_is_the_label_and_its_numbers_can_be_asked_for(tmp_path):
     path = parquet(tmp_path / "a.parquet", [{"text": "a", "y": 1}], {"y": classes("neg", "pos")})
     assert read_cases(path)[0].label == "pos"
@@ -236,6 +244,32 @@ def test_files_that_a_table_or_a_lone_subfolder_leaves_in_doubt_are_named(tmp_pa
     (tmp_path / "metadata.csv").write_text("file_name,label\n.\\clips\\a.wav,x\n")
     (case,) = read_cases(tmp_path)
     assert 'also holds "clips/b.wav", which metadata.csv does not list' in case.warnings[0]
+
+
+def test_sheet_without_a_header_is_passed_over_with_a_warning(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", notes=[["About"], ["=A1"]], data=[["text"], ["a"]])
+    (case,) = read_cases(path)
+    assert case.text == "a" and 'no header was found in "notes"' in case.warnings[0]
+
+
+def test_class_of_a_recording_is_not_taken_for_its_transcript(tmp_path):
+    rows = [{"audio": {"bytes": b"a", "path": "a.wav"}, "text": "hi", "language": 0}]
+    (case,) = read_cases(parquet(tmp_path / "a.parquet", rows, {"language": classes("en")}))
+    assert (case.label, case.fields) == ("hi", {"language": "en"})
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("metadata.csv", "old_file_name,label\nb.png,x\n"),
+        ("metadata.jsonl", '{"images": [{"file_name": "a.png"}]}'),
+    ],
+)
+def test_metadata_that_lists_no_files_leaves_the_folder_as_it_is(tmp_path, name, content):
+    (tmp_path / "a.png").touch()
+    (tmp_path / name).write_text(content)
+    (case,) = read_cases(tmp_path)
+    assert case.image.name == "a.png" and f'"{name}", which was not read' in case.warnings[0]
 
 
 def cut(path):

@@ -101,6 +101,7 @@ def test_long_text_is_read_whole(read):
         ('text\tlabel\n"opens\ta\ncloses"\tb\n', "line 2: .* one case or several"),
         ("text,Text\na,b\n", 'line 1: two columns are called "text"'),
         ("\nbody,label\nfine,a\n", 'line 2: no header .* "body,label".*columns'),
+        ("document,summary\nlong,short\n", "line 1: no header"),
         ("a song,music\na note,text\na film,video\n", "line 2: .* line 1 looks like a case"),
         ("awful,bad\ntext,label\nwarm,good\n", "line 2: .* line 1 looks like a case"),
         ("film\nsong\nbook\nimage\nplay\n", "line 4: .* line 3 looks like a case"),

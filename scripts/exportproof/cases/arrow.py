@@ -68,13 +68,24 @@ def _rows(blocks: list[Block], wanted: list[int]) -> Iterator[tuple[int, Row]]:
     for block in blocks:
         start, end = end, end + block.rows
         for batch in block.batches() if _within(wanted, start, block.rows) else ():
-            own = _within(wanted, start, len(batch))
+            own, batch = _within(wanted, start, len(batch)), _in_microseconds(batch)
             parts = [batch] if len(own) == len(batch) else [batch.slice(at, 1) for at in own]
             rows = (row for part in parts for row in part.to_pylist() or [{}] * len(part))
             for index, row in zip(own, rows, strict=True):
                 unread = {name: {**(row.get(name) or {}), "bytes": b""} for name in block.unread}
                 yield start + index, row | unread
             start += len(batch)
+
+
+def _in_microseconds(batch: Any) -> Any:
+    """pandas counts nanoseconds, which Python's times cannot hold."""
+    import pyarrow
+
+    for index, kind in enumerate(batch.schema.types):
+        if pyarrow.types.is_timestamp(kind) and kind.unit == "ns":
+            column = batch[index].cast(pyarrow.timestamp("us", kind.tz), safe=False)
+            batch = batch.set_column(index, batch.schema.names[index], column)
+    return batch
 
 
 @contextmanager
@@ -96,6 +107,7 @@ def _opened(path: Path, media: Media) -> Iterator[tuple[Any, list[Block]]]:
                 file.seek(0)
                 table = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(file)
                 table = table.read_all()  # which copies nothing out of the map
+                table.validate()
                 yield table.schema, [Block(len(table), lambda: table.to_batches(BATCH_ROWS))]
             else:
                 parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
@@ -104,7 +116,7 @@ def _opened(path: Path, media: Media) -> Iterator[tuple[Any, list[Block]]]:
     except ExportproofError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        if getattr(error, "filename", None):  # not this file's fault: the disk may be full
+        if getattr(error, "errno", None):  # the system's, and no fault of this file
             raise
         raise ExportproofError(
             f"{path} is damaged, or is no Parquet or Arrow file ({describe(error)}). "

@@ -61,7 +61,8 @@ def _lists_files(table: Path) -> bool:
     if not table.is_file():
         return False
     with table.open("rb") as file:
-        return LISTED_FILE.encode() in file.read(MIB).replace(b"\0", b"").lower()  # UTF-16 too
+        start = file.read(MIB).replace(b"\0", b"").lower()  # for UTF-16
+    return re.search(rf"\b{LISTED_FILE}\b".encode(), start) is not None
 
 
 def split_folders(folder: Path) -> list[str]:

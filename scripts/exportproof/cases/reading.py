@@ -10,15 +10,24 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from exportproof.cases import arrow, datasets, folders, sheets
 from exportproof.cases.case import Case
-from exportproof.cases.columns import LISTED_FILE, METADATA, Columns, find_roles, no_such_column
+from exportproof.cases.columns import (
+    LISTED_FILE,
+    METADATA,
+    Columns,
+    find_roles,
+    no_such_column,
+    refuse_segment,
+)
 from exportproof.cases.decoding import read_text
 from exportproof.cases.embedded import Media
 from exportproof.cases.entries import CaseEntry, excerpt, plain_key, to_case
 from exportproof.cases.limits import (
+    MAX_CASES,
     MAX_SAMPLED_BYTES,
     MAX_TEXT_BYTES,
     check_count,
@@ -125,8 +134,8 @@ def _with_listed_file(entry: CaseEntry) -> CaseEntry:
 
 
 def _in_folder(folder: Path, selection: Selection, media: Media) -> Entries:
-    if table := datasets.metadata_table(folder):
-        return _listed(table, selection, media)
+    if (table := datasets.metadata_table(folder)) and (rows := _listed(table, selection, media)):
+        return rows
     if not folders.holds_files(folder):
         if saved := datasets.saved_shards(folder):
             selection.refuse_split(folder)
@@ -151,12 +160,13 @@ def _in_folder(folder: Path, selection: Selection, media: Media) -> Entries:
 
 
 def _listed(table: Path, selection: Selection, media: Media) -> Entries:
-    """A folder's cases as its table lists them, with a warning of the files that it does not."""
-    entries = list(_in_file(table, selection, media))
-    if selection.count is not None:  # which already warns that files are left out
-        return entries
-    keys = ((entry, key) for _, entry in entries for key in entry.roles.values())
-    warnings = folders.unlisted(table, [entry.values[key] for entry, key in keys])
+    """A folder's cases, if its table lists any, with a warning of the files that it does not."""
+    entries = list(islice(_in_file(table, selection, media), MAX_CASES + 1))
+    names = [entry.values[key] for _, entry in entries for key in entry.roles.values()]
+    if not names:
+        return []
+    is_sample = len(entries) == selection.count  # which has its own warning
+    warnings = () if is_sample else folders.unlisted(table, names)
     return [(n, replace(entry, warnings=entry.warnings + warnings)) for n, entry in entries]
 
 
@@ -165,14 +175,18 @@ def _drawn(
 ) -> Entries:
     drawn, left_out = selection.draw(entries)
     for number, entry in drawn:
-        yield number, replace(entry, folder=folder, warnings=warnings + entry.warnings + left_out)
+        said = warnings + entry.warnings + left_out
+        yield number, CaseEntry(entry.values, entry.origin, said, entry.roles, folder)
 
 
 def _cases(entries: Entries, columns: Columns, path: Path) -> Iterator[tuple[int, Case]]:
-    entry, filled = None, set()
+    entry, filled, layout, roles = None, set(), None, {}
     for number, entry in entries:
-        roles = find_roles(entry, columns)
-        filled.update(roles)
+        # Roles follow from the keys and the types of their values, which most rows share.
+        if (own := [*entry.values, *map(type, entry.values.values()), entry.roles]) != layout:
+            layout, roles = own, find_roles(entry, columns)
+            filled.update(roles)
+        refuse_segment(entry, roles, columns)
         yield number, to_case(entry, roles)
     if entry is None:
         raise ExportproofError(f"{path} has no cases. Add at least one.")

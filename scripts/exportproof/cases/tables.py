@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from exportproof.cases.cells import TableRow, split_rows
-from exportproof.cases.columns import INPUT_ROLES, LISTED_FILE, METADATA, USUAL_INPUTS, Columns
+from exportproof.cases.columns import (
+    INPUT_ROLES,
+    LISTED_FILE,
+    METADATA,
+    USUAL_INPUTS,
+    Columns,
+    has_usual_input,
+)
 from exportproof.cases.entries import INPUT_KEYS, KNOWN_KEYS, CaseEntry, excerpt, plain_key
 from exportproof.cases.selection import Selection
 from exportproof.errors import ExportproofError
@@ -53,7 +60,7 @@ def is_table(text: str, columns: Columns) -> bool:
 
 
 def checked_header(text: str, name: str, columns: Columns) -> Header:
-    header = _best_header(text, name, columns)
+    header = best_header(text, name, columns)
     if header is None:
         wanted = " or ".join(f'"{c}"' for c in _mapped(columns)) or "text, audio or image"
         raise ExportproofError(
@@ -76,16 +83,17 @@ def checked_header(text: str, name: str, columns: Columns) -> Header:
     return header
 
 
-def _best_header(text: str, name: str, columns: Columns) -> Header | None:
+def best_header(text: str, name: str, columns: Columns) -> Header | None:
     if mapped := _mapped(columns):
         return find_header(text, mapped)
     own = find_header(text) or find_header(text, CHAT)
     listing = (LISTED_FILE,) if name in METADATA else ()
     usual = find_header(text, (*listing, *USUAL_INPUTS))
+    if usual is None or not has_usual_input(usual.columns):
+        return own
     # A title can be "Question", and a label "text".
-    if usual and (own is None or (usual.line <= own.line and usual.known > max(own.known, 1))):
-        return usual
-    return own
+    is_better = own is None or (usual.line < own.line and usual.known > max(own.known, 1))
+    return usual if is_better else own
 
 
 def _mapped(columns: Columns) -> list[str]:

@@ -84,7 +84,8 @@ class TextTask(Task):
     def text_of(self, case: Case) -> str:
         if case.text is None:
             raise ExportproofError(
-                f"{case.origin or case.name} has no `text`, which this task needs."
+                f"{case.origin or case.name} has no `text`, which this task needs. If it is "
+                "under another name, say so, as in `columns: {text: body}`."
             )
         return case.text
 
