@@ -180,7 +180,8 @@ def _drawn(
 
 
 def _cases(entries: Entries, columns: Columns, path: Path) -> Iterator[tuple[int, Case]]:
-    entry, filled, layout, roles = None, set(), None, {}
+    entry, layout = None, None
+    filled: set[str] = set()
     for number, entry in entries:
         # Roles follow from the keys and the types of their values, which most rows share.
         if (own := [*entry.values, *map(type, entry.values.values()), entry.roles]) != layout:
