@@ -8,6 +8,7 @@ rule summary:
         record=update("results/step.json"),
         json=update("results/summary.json"),
         markdown=update("results/summary.md"),
+        pull_request=update("results/pull-request.md"),
         latex=update("results/summary.tex"),
         csv=update("results/summary.csv"),
         bench=update("results/bench.csv"),

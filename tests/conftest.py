@@ -6,6 +6,7 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["MLX_ENABLE_TF32"] = "0"  # as in our workers
+os.environ.pop("GITHUB_STEP_SUMMARY", None)  # or every run in a test would add to it
 gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
 
 import pytest  # noqa: E402

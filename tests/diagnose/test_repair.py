@@ -16,6 +16,8 @@ from exportproof.formats.coreml.scopes import module_of
 from exportproof.judge.gates import gates_for
 from exportproof.parts import MAIN
 from exportproof.records.artifacts import ExportOptions, Selector
+from exportproof.tasks import Answer
+from exportproof.tasks.tensors import Tensors
 from tests.diagnose.conftest import source_of, tiny
 
 
@@ -62,6 +64,30 @@ def test_plain_fp16_is_kept_where_it_passes(project):
     repair = repaired(project, "harmless")
     assert (repair.found, repair.recipe, repair.pin) == (True, (), "[]")
     assert (repair.fp16_share, repair.size_ratio, repair.trials) == (1, 1, 1)
+
+
+class Rounded(Tensors):
+    """Its answer changes with any error above 0.05."""
+
+    def compare(self, pair):
+        (name,) = pair.reference
+        changes = ("it is another",) * bool(
+            abs(pair.port[name] - pair.reference[name]).max() > 0.05
+        )
+        return Answer("", "", changes, is_changed=bool(changes), changes=changes)
+
+
+def test_the_search_spends_a_budget_and_does_not_overspend_it(project):
+    def within(budget):
+        gates = {"atol": 1e3, "min_snr_db": -99, "max_changed_answers": budget}
+        models, source, conversion = conversion_of(project, "cancelling", **gates)
+        source.task = Rounded()
+        return export_repaired(models, source, conversion, project.folder / str(budget)).repair
+
+    ample, none = within(1), within(0)
+    assert (ample.found, ample.recipe) == (True, ())
+    assert ample.held_out_passed < ample.held_out_total
+    assert none.found and {selector.module for selector in none.recipe} == {"middle"}
 
 
 def test_gates_that_only_fp32_meets_find_nothing_and_say_so(project):

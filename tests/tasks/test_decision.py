@@ -21,6 +21,7 @@ from exportproof.signature import Input
 from exportproof.sources.calling import to_arrays, to_tensors
 from exportproof.sources.inference import infer_task
 from exportproof.sources.selection import needed_files
+from exportproof.tasks import Pair, Score
 from exportproof.tasks.decision.answers import decide
 from exportproof.tasks.decision.task import Decision, _questions
 from exportproof.tasks.seeded import Sizes
@@ -261,3 +262,24 @@ def test_snakemake_passes_a_sound_port_and_fails_a_damaged_one(project, checkpoi
     assert damaged["metrics"]["max_probability_error"] > 0.01
     assert damaged["culprit"].startswith("scorer")
     assert "it has no questions" in outcome.output
+
+
+def test_right_answers_give_scores_and_only_their_questions_may_change(task, agent):
+    plain = {"type": "choice", "instructions": "Which?", "criteria": ["a", "B"]}
+
+    def answer(keys, label=None, **fields):
+        fields |= {"state": "Hello.", "questions": dict.fromkeys(keys, plain)}
+        encoded = task.encode(Case("one", label=label, fields=fields), None)
+        outputs = run(task, agent, encoded.inputs)
+        sides = [outputs | {"logits": np.float32([row] * len(keys))} for row in ([0, 1], [1, 0])]
+        gates = gates_for("int8", "float32", {"max_accuracy_drop": 0.5})
+        return task.compare(Pair(encoded.inputs, *sides, label, encoded.notes, gates, {}))
+
+    assert answer("p", "b").scores == (Score(1, 1), Score(0, 1))
+    assert answer("pq", "b").scores is None
+    partly = answer("pqr", answers={"p": "a", "q": "a"})
+    assert (partly.scores, len(partly.problems), len(partly.changes)) == (
+        (Score(0, 2), Score(2, 2)),
+        3,
+        2,
+    )

@@ -12,7 +12,7 @@ from exportproof.locations import WORKFLOW
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 TARGETS = ("checkpoints", "exports", "fixtures", "summary", "gate")
-OUTPUTS = "summary|report|manifest|bench|ops|model|step|verdicts|diagnoses"
+OUTPUTS = "summary|pull-request|report|manifest|bench|ops|model|step|verdicts|diagnoses"
 TARGET_PATH = re.compile(rf"(\./)?results/(.+/)?({OUTPUTS})\.\w+/?")
 
 

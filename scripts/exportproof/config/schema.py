@@ -111,6 +111,8 @@ class GatesConfig(Section):
     exact: bool | None = None
     max_mean_kl: Limit | None = None
     max_p99_kl: Limit | None = None
+    max_accuracy_drop: Share | None = None
+    max_changed_answers: Share | None = None
 
 
 class OutputConfig(Section):

@@ -15,6 +15,7 @@ from exportproof.timing.drift import DRIFT, Slowdown, slowdowns
 
 # How much each verdict says for a port. Going down is a regression.
 STANDING = {"pass": 3, "unchecked": 2, "unavailable": 1, "fail": 0, "error": 0}
+BUDGETS = ("max_accuracy_drop", "max_changed_answers")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def compare(old: Side, new: Side, limits: Limits) -> list[Change]:
         if before and after:
             cases = old.cases_of(before), new.cases_of(after)
             found += _limits(before, after)
+            found += _quality(before, after)
             found += error_changes(before, after, *cases, limits.error_growth)
             timed += [(subject, *same) for same in _same_work(before, after)]
         changes += [Change(subject, *one) for one in found]
@@ -95,11 +97,35 @@ def _standing(old: Row | None, new: Row | None) -> Found:
             yield text, (old.fidelity, new.fidelity) == ("exact", "approximate")
 
 
+def _quality(old: Row, new: Row) -> Found:
+    """On the same cases any drop is real. On others, only the loss against the source compares."""
+    before, after = old.quality, new.quality
+    if before is None:
+        return
+    if after is None or after.metric != before.metric:
+        if new.verdict == "pass":
+            yield f"no longer measures {before.title}", True
+    elif (old.cases_sha256, before.cases) == (new.cases_sha256, after.cases):
+        if not math.isclose(before.port, after.port, abs_tol=1e-12):
+            text = f"{after.title} {wording.score(before.port)} → {wording.score(after.port)}"
+            yield text, after.as_drop(after.port - before.port) > 0
+    elif old.cases_sha256 == new.cases_sha256 and after.cases < before.cases:
+        yield f"has labels for {after.cases:,} cases, and had them for {before.cases:,}", True
+    elif before.change != after.change:
+        text = f"change in {after.title} {wording.change(before)} → {wording.change(after)}"
+        is_worse = min(map(after.as_drop, after.ci95)) > max(map(after.as_drop, before.ci95))
+        yield f"{text}, on other cases", is_worse
+
+
 def _limits(old: Row, new: Row) -> Found:
     before, after = _slack(old.gates), _slack(new.gates)
     if looser := [name for name in before if after[name] > before[name]]:
-        shown = (f"{n} {_shown(old.gates, n)} → {_shown(new.gates, n)}" for n in looser)
-        yield f"its gates were loosened: {', '.join(shown)}", True
+        shown = (
+            f"{n} {_shown(old.gates, n)} → {_shown(new.gates, n)}"
+            for n in looser
+            if getattr(old.gates, n) != getattr(new.gates, n)
+        )
+        yield f"its gates were loosened: {', '.join(shown) or 'answers may change'}", True
     elif before != after:
         exact = ", exact" if new.gates.exact else ""
         yield f"its limits changed to {wording.limits(new.gates)}{exact}", False
@@ -116,6 +142,9 @@ def _slack(gates: Gates) -> dict[str, float]:
     for name, limit in limits.items():
         if name.startswith(("min_", "max_")) or name in ("atol", "rtol"):
             slack[name] = math.inf if limit is None else -limit if name[:4] == "min_" else limit
+    # With no budget every answer must be equal, unless limits on KL stand in for that.
+    if not gates.has_budget and (gates.precision == "fp32" or gates.max_mean_kl is None):
+        slack |= dict.fromkeys(BUDGETS, -1.0)
     return slack
 
 

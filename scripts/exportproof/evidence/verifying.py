@@ -2,19 +2,20 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from exportproof import registry
 from exportproof.errors import ExportproofError, describe
 from exportproof.evidence.integrity import Evidence, check_digests
+from exportproof.judge.answers import AnswerCheck, Pair
 from exportproof.judge.rows import judge_row
 from exportproof.records import files
 from exportproof.records.manifest import FILE as MANIFEST
 from exportproof.records.study import Study
 from exportproof.records.summary import Summary
-from exportproof.records.verdicts import Parity
+from exportproof.records.verdicts import Answer, Parity
 from exportproof.report import figures
 from exportproof.report.collecting import Report, RowRecords, collect
 from exportproof.report.differences import differences
@@ -23,7 +24,6 @@ from exportproof.report.selection import Selection, row_folders
 from exportproof.report.wording import counted, listed
 from exportproof.report.writing import render
 from exportproof.tasks.loading import make_task
-from exportproof.tasks.protocol import Task
 
 # What must come out the same in every version, however its sentences and tables change.
 LASTING = ("verdict", "execution", "max_abs_error")
@@ -78,7 +78,25 @@ def derived_parity(results: Path, study: Study, stored: RowRecords) -> Parity:
     folders, gates = row_folders(results, stored.place), stored.planned.gates
     if not has_own_task(stored):
         return judge_row(folders, gates, model.outputs, make_task)
-    return _with_answers(judge_row(folders, gates, model.outputs, lambda _: Task()), stored.parity)
+    task = _replaying(stored.parity)
+    return _with_summing_up(judge_row(folders, gates, model.outputs, lambda _: task), stored.parity)
+
+
+def _replaying(stored: Parity) -> AnswerCheck:
+    """What stands in for a user's own task: it gives the answers that are stored."""
+    answers = {sample.name: sample.answer for sample in stored.samples}
+
+    class Replay(AnswerCheck):
+        metric = stored.quality.metric if stored.quality else AnswerCheck.metric
+        lower_is_better = bool(stored.quality and stored.quality.lower_is_better)
+
+        def compare(self, pair: Pair) -> Answer | None:
+            return answers.get(pair.case)
+
+        def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
+            return {}, []
+
+    return Replay()
 
 
 def _derive(outcome: Verification) -> None:
@@ -143,22 +161,14 @@ def _check_verdict(results: Path, study: Study, stored: RowRecords, same_code: b
     return _told(stored.place.record, found, "the stored outputs give")
 
 
-def _with_answers(derived: Parity, stored: Parity) -> Parity:
+def _with_summing_up(derived: Parity, stored: Parity) -> Parity:
     """Add what only a user's own task can say. That can fail a row, and never pass one."""
     if stored.verdict == "error" or not derived.samples:
         return stored if stored.verdict == "error" else derived
-    answers = {sample.name: sample.answer for sample in stored.samples if sample.answer}
-    samples = tuple(
-        dataclasses.replace(sample, answer=answer, problems=sample.problems + answer.problems)
-        if (answer := answers.get(sample.name))
-        else sample
-        for sample in derived.samples
-    )
-    fails = stored.verdict == "fail" or any(answer.problems for answer in answers.values())
-    if fails:
+    if stored.verdict == "fail":
         carried: dict = _fields(stored, OF_A_FAILURE)
         derived = dataclasses.replace(derived, verdict="fail", **carried)
-    return dataclasses.replace(derived, metrics=stored.metrics | derived.metrics, samples=samples)
+    return dataclasses.replace(derived, metrics=stored.metrics | derived.metrics)
 
 
 def _check_tables(evidence: Evidence, report: Report) -> Iterator[str]:

@@ -17,11 +17,11 @@ JOURNALS = ("steps.jsonl", "logs/gate.log")
 LOOSE_SUFFIXES = (".log", ".jsonl", ".json", ".files")
 REPORTS = (
     *("summary.json", "summary.md", "summary.tex", "summary.csv", "bench.csv", "ops.csv"),
-    *("report.html", "manifest.json", "study.json", "step.json"),
+    *("report.html", "pull-request.md", "manifest.json", "study.json", "step.json"),
     *("tables/methods.md", "tables/methods.tex"),
 )
 TABLES = (
-    *("parity", "recommendations", "generation", "latency", "memory"),
+    *("parity", "quality", "recommendations", "generation", "latency", "memory"),
     *("placement", "ops", "pipelines", "stages", "hazards", "neural-engine", "emulation"),
 )
 

@@ -23,6 +23,7 @@ class Pair:
     notes: Mapping[str, Any]  # the task's `notes()` and the case's, merged
     gates: Gates
     noise: Mapping[str, float]
+    case: str = ""  # its name
 
     def named(self, output: str) -> str:
         """That output's name, or else the first's: a source may call its only one anything."""

@@ -29,6 +29,7 @@ class Expected:
     noise: float | None = None
     typical: float = 0.0  # its RMS in the user's cases
     argmax: bool = False
+    is_budgeted: bool = False  # its flips are counted, and fail nothing by themselves
     rounding: float | None = None  # the error that rounding is expected to give
     draws: tuple[Array, ...] = ()  # further ones, where it is random
     steps: tuple[int, int] | None = None  # of a stream: the axis that they lie along, and how many
@@ -229,8 +230,10 @@ def _argmax(
     flips = int((port.argmax(-1) != top).sum())
     wrong = int((settled_argmax(reference, port, expected.noise, gates) != top).sum())
     agreement = 1 - wrong / top.size
-    result = dataclasses.replace(result, agreement=agreement, flips=flips, near_ties=flips - wrong)
-    if agreement >= gates.min_agreement:
+    result = dataclasses.replace(
+        result, agreement=agreement, flips=flips, near_ties=flips - wrong, argmaxes=top.size
+    )
+    if agreement >= gates.min_agreement or expected.is_budgeted:
         return result, []
     problem = (
         f"has another argmax at {wrong:,} of {top.size:,} positions "

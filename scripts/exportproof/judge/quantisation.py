@@ -1,33 +1,54 @@
 """The loss from quantisation: torch on a file's dequantised weights, against the source."""
 
 import dataclasses
+from dataclasses import dataclass
 from pathlib import Path
 
 from exportproof.arrays import load_arrays
 from exportproof.judge.gates import DEFAULTS
 from exportproof.judge.samples import Judge
-from exportproof.records.verdicts import OutputResult
+from exportproof.records.verdicts import Answer, OutputResult, SampleResult
 
 
-def quantisation_loss(judge: Judge, fixture: Path) -> tuple[dict[str, float], list[str]]:
-    """Metrics, and sentences that fail the row. They are the same on every backend."""
+@dataclass(frozen=True)
+class Loss:
+    """It is the same on every backend."""
+
+    metrics: dict[str, float]
+    problems: list[str]  # sentences that fail the row
+    answers: dict[str, Answer]  # by case
+
+    def included_in(self, case: SampleResult) -> SampleResult:
+        """The case with its answer held against the source's, so that a budget sees both steps."""
+        answer, first = case.answer, self.answers.get(case.name)
+        if answer is None or first is None:
+            return case
+        scores = first.scores and answer.scores and (first.scores[0], answer.scores[1])
+        is_changed = first.is_changed or answer.is_changed
+        answer = dataclasses.replace(answer, scores=scores, is_changed=is_changed)
+        return dataclasses.replace(case, answer=answer)
+
+
+def quantisation_loss(judge: Judge, fixture: Path) -> Loss:
+    if judge.fixture.reference != "dequantised":
+        return Loss({}, [], {})
     quantised = dataclasses.replace(judge, gates=DEFAULTS["quantised"])
     outputs: list[OutputResult] = []
-    answers, reasons = [], []
+    answers, reasons = {}, []
     for sample in (sample for sample in judge.fixture.samples if sample.kind == "case"):
         parts = ("inputs", "source", "reference")
         inputs, source, port = (load_arrays(fixture / part / sample.file) for part in parts)
         result = quantised.sample(sample, inputs, source, port)
         steady = [output for output in result.outputs if output.name not in sample.random]
         outputs += steady
-        answers += [result.answer] if result.answer else []
+        answers |= {sample.name: result.answer} if result.answer else {}
         reasons += [
             f'case {sample.name}: once quantised, output "{output.name}" {excess}.'
             for output in steady
             if (excess := _excess(output, judge))
         ]
     # Of the task's metrics, those that compare two answers.
-    summarised = judge.task.summarise(answers)[0] if answers else {}
+    summarised = judge.task.summarise(list(answers.values()))[0] if answers else {}
     metrics = {
         name: value
         for name, value in summarised.items()
@@ -38,7 +59,9 @@ def quantisation_loss(judge: Judge, fixture: Path) -> tuple[dict[str, float], li
         metrics["max_abs_error"] = max(errors)
         if ratios := [output.snr_db for output in outputs if output.snr_db is not None]:
             metrics["snr_db"] = min(ratios)
-    return {f"quantisation_{name}": value for name, value in metrics.items()}, reasons
+    return Loss(
+        {f"quantisation_{name}": value for name, value in metrics.items()}, reasons, answers
+    )
 
 
 def _excess(output: OutputResult, judge: Judge) -> str | None:

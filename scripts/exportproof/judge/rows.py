@@ -15,7 +15,7 @@ from exportproof.judge.answers import AnswerCheck
 from exportproof.judge.gates import DEFAULTS, gates_for
 from exportproof.judge.others import load_others
 from exportproof.judge.quantisation import quantisation_loss
-from exportproof.judge.samples import SINGLE, Judge, Overall, not_finite
+from exportproof.judge.samples import SINGLE, Judge, not_finite
 from exportproof.records import files
 from exportproof.records.artifacts import Artifact
 from exportproof.records.fixtures import Fixture, OutputRule, Sample
@@ -78,13 +78,26 @@ def _judged_calls(judge: Judge, run: Run, folders: RowFolders) -> list[tuple[Cal
     firsts = {call.sample: call for call in run.calls if call.purpose == "first"}
     if firsts.keys() != samples.keys() or not any(s.kind == "case" for s in samples.values()):
         raise ExportproofError("No case was compared.")
-    judged, failed = [], set()
+    judged, earlier = [], dict[str, SampleResult]()
     for call in run.calls:
-        if call.purpose == "first" or call.sample not in failed:
+        first = earlier.get(call.sample)
+        if first is None or not first.problems:
             result = _judge_call(judge, samples[call.sample], call, firsts[call.sample], folders)
-            failed |= {call.sample} if result.problems and call.purpose == "first" else set()
-            judged.append((call, result))
+            earlier.setdefault(call.sample, result)
+            judged.append((call, _called_again(judge, call, first, result) if first else result))
     return judged
+
+
+def _called_again(
+    judge: Judge, call: Call, first: SampleResult, again: SampleResult
+) -> SampleResult:
+    """A budget counts a case's first call, so it excuses no change that only a later one has."""
+    # Without its optimiser, a quantised graph rounds in other places.
+    may_differ = call.purpose == "unoptimised" and judge.gates.precision == "quantised"
+    if may_differ or again.answer is None or (first.answer and first.answer.is_changed):
+        return again
+    problems = dict.fromkeys([*again.problems, *again.answer.changes])
+    return dataclasses.replace(again, problems=tuple(problems))
 
 
 def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
@@ -108,7 +121,8 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
         sentences = [f"{subject}{PURPOSES[call.purpose]}: {text}." for text in result.problems]
         warnings += sentences if result.kind == "stress" else result.warnings
         reasons += () if result.kind == "stress" else sentences
-    results = [result for call, result in judged if call.purpose == "first"]
+    loss = quantisation_loss(judge, folders.fixture)
+    results = [loss.included_in(result) for call, result in judged if call.purpose == "first"]
     deciding = [result for _, result in judged if result.kind != "stress"]
     everything = [output for result in deciding for output in result.outputs]
     checked = fixture.reference not in (None, "itself", "lone")
@@ -118,9 +132,10 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
             reasons.append("Every output is empty or masked on every input: nothing was compared.")
 
     cases = [result for result in results if result.kind == "case"]
-    overall = judge.over_all(cases)
-    metrics, problems = _over_all_cases(judge, overall, cases, folders)
-    reasons += problems
+    overall = (judge if fixture.reference else judge.without_budget).over_all(cases)
+    metrics = overall.metrics | _argmax_metrics(cases) | loss.metrics
+    reasons += [*overall.problems, *loss.problems]
+    warnings = [*overall.warnings, *warnings]
     decider = _decider(cases) or overall.decider or _decider(deciding)
     if mislabelled := _mislabelled(artifact, judge.gates):
         (reasons if decider else warnings).insert(0, mislabelled)
@@ -141,6 +156,7 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
         max_probe_error=_worst(verdict, judge.gates, probes).max_abs_error,
         decided_by=decider,
         in_doubt=verdict == "fail",
+        quality=overall.quality,
     )
     is_fp32 = judge.gates.precision == "fp32" and fixture.reference != "dequantised"
     if verdict != "pass" or not is_fp32:
@@ -152,20 +168,19 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
     return fidelity.with_finding(dataclasses.replace(parity, in_doubt=in_doubt), finding)
 
 
-def _over_all_cases(
-    judge: Judge, overall: Overall, cases: Sequence[SampleResult], folders: RowFolders
-) -> tuple[dict[str, float], list[str]]:
-    metrics, problems = overall.metrics, overall.problems
-    if compared := [output for output in _steady(cases) if output.agreement is not None]:
-        metrics |= {
-            "argmax_agreement": min(output.agreement or 0.0 for output in compared),
-            "argmax_flips": sum(output.flips for output in compared),
-            "argmax_near_ties": sum(output.near_ties for output in compared),
-        }
-    if judge.fixture.reference == "dequantised":
-        loss, more = quantisation_loss(judge, folders.fixture)
-        return metrics | loss, [*problems, *more]
-    return metrics, problems
+def _argmax_metrics(cases: Sequence[SampleResult]) -> dict[str, float]:
+    if not (compared := [output for output in _steady(cases) if output.agreement is not None]):
+        return {}
+    flips, near_ties, argmaxes = (
+        sum(getattr(output, name) for output in compared)
+        for name in ("flips", "near_ties", "argmaxes")
+    )
+    return {
+        "overall_argmax_agreement": 1 - (flips - near_ties) / argmaxes,
+        "argmax_agreement": min(output.agreement or 0.0 for output in compared),
+        "argmax_flips": flips,
+        "argmax_near_ties": near_ties,
+    }
 
 
 def _steady(results: Iterable[SampleResult]) -> list[OutputResult]:

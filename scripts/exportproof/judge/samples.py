@@ -8,6 +8,7 @@ import numpy as np
 
 from exportproof.arrays import Array, Arrays
 from exportproof.errors import ExportproofError
+from exportproof.judge import budgets
 from exportproof.judge.answers import AnswerCheck, Pair
 from exportproof.judge.metrics import as_real
 from exportproof.judge.outputs import Expected, Judged, judge_output
@@ -17,7 +18,7 @@ from exportproof.judge.steps import compared, joined, judge_steps
 from exportproof.judge.ties import nearest_reference
 from exportproof.judge.tokens import AllTokens, judge_tokens
 from exportproof.records.fixtures import FORCED, Fixture, OutputRule, Sample
-from exportproof.records.verdicts import Decider, Gates, OutputResult, SampleResult
+from exportproof.records.verdicts import Decider, Gates, OutputResult, Quality, SampleResult
 from exportproof.registry import TASKS
 
 SINGLE = "output"
@@ -29,7 +30,9 @@ class Overall:
 
     metrics: dict[str, float]
     problems: list[str]  # sentences that fail the row
-    decider: Decider | None = None
+    decider: Decider | None
+    warnings: list[str]
+    quality: Quality | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,11 @@ class Judge:
     def ignored(self) -> set[str]:
         return {name for name, rule in self.rules.items() if rule.ignore}
 
+    @property
+    def without_budget(self) -> "Judge":
+        gates = dataclasses.replace(self.gates, max_accuracy_drop=None, max_changed_answers=None)
+        return dataclasses.replace(self, gates=gates)
+
     def unless_ignored(self, by_output: Mapping[str, str]) -> list[str]:
         return [sentence for name, sentence in by_output.items() if name not in self.ignored]
 
@@ -69,6 +77,23 @@ class Judge:
         reference: Arrays,
         port: Arrays,
         others: Sequence[Arrays] = (),
+    ) -> SampleResult:
+        """A case that no budget counts, as for want of a label, is judged as if there were none."""
+        result = self._sample(sample, inputs, reference, port, others)
+        if not self._is_budgeted(sample) or budgets.is_counted(result.answer, self.gates):
+            return result
+        return self.without_budget._sample(sample, inputs, reference, port, others)
+
+    def _is_budgeted(self, sample: Sample) -> bool:
+        return self.gates.has_budget and sample.kind == "case"
+
+    def _sample(
+        self,
+        sample: Sample,
+        inputs: Arrays,
+        reference: Arrays,
+        port: Arrays,
+        others: Sequence[Arrays],
     ) -> SampleResult:
         own = port if self.generates else {}  # with the tokens of its free run
         expected, port = self.matched(sample, inputs, reference, port, others)
@@ -106,9 +131,12 @@ class Judge:
             reference = {**reference, **{name: e.values for name, e in expected.items()}}
             known = {**self.fixture.notes, **sample.notes}
             given = {**own, **port}
-            pair = Pair(inputs, reference, given, sample.label, known, self.gates, sample.noise)
+            pair = Pair(
+                inputs, reference, given, sample.label, known, self.gates, sample.noise, sample.name
+            )
             if answer := self.task.compare(pair):
-                answer = dataclasses.replace(answer, label=sample.label)
+                answer = dataclasses.replace(budgets.in_plain_types(answer), label=sample.label)
+                answer = budgets.excused(answer) if self._is_budgeted(sample) else answer
                 problems += answer.problems
                 notes += [f"case {sample.name}: {answer.note}."] if answer.note else []
         return SampleResult(
@@ -125,12 +153,19 @@ class Judge:
     def over_all(self, cases: Sequence[SampleResult]) -> Overall:
         answers = [case.answer for case in cases if case.answer]
         metrics, problems = self.task.summarise(answers) if answers else ({}, [])
-        if not self.generates:
-            return Overall(metrics, problems)
-        tokens = AllTokens(cases, self.gates)
-        misses = list(tokens.misses())
-        problems = [*(sentence for _, sentence in misses), *problems]
-        return Overall(tokens.metrics() | metrics, problems, misses[0][0] if misses else None)
+        together = budgets.AllAnswers(cases, self.gates, self.task)
+        metrics, misses = metrics | together.metrics(), list(together.misses())
+        if self.generates:
+            tokens = AllTokens(cases, self.gates)
+            metrics, misses = tokens.metrics() | metrics, [*tokens.misses(), *misses]
+        skipped = sum(sample.kind == "case" for sample in self.fixture.skipped)
+        return Overall(
+            metrics,
+            [*(sentence for _, sentence in misses), *problems],
+            misses[0][0] if misses else None,
+            list(together.warnings(skipped)),
+            together.quality,
+        )
 
     def together(self, results: Sequence[SampleResult]) -> Iterator[SampleResult]:
         """The results, with the answers that the task gives once it has seen them all."""
@@ -198,6 +233,8 @@ class Judge:
             rule = rules.get(name, OutputRule())
             # On inputs that we made up, quantisation may well change an uncertain answer.
             argmax = rule.argmax and (sample.kind == "case" or self.gates.precision != "quantised")
+            # An argmax that the user asks for, of some other output, is in no answer.
+            is_answer = len(reference) == 1 or self.fixture.outputs.get(name, OutputRule()).argmax
             if not rule.ignore:
                 expected[name] = Expected(
                     name=name,
@@ -206,6 +243,7 @@ class Judge:
                     noise=sample.noise.get(name),
                     typical=self.fixture.typical.get(name, 0.0),
                     argmax=argmax,
+                    is_budgeted=is_answer and self._is_budgeted(sample),
                     rounding=sample.rounding.get(name),
                     forced=inputs[FORCED] if self.generates else None,
                 )

@@ -134,7 +134,9 @@ class AllTokens:
 
         def decider(measure: str, value: float, limit: float) -> Decider:
             breach = Breach(measure, value, limit)
-            return Decider("case", case.name, worst.name, worst.max_abs_error, breach)
+            return Decider(
+                "case", case.name, worst.name, worst.max_abs_error, breach, is_overall=True
+            )
 
         for name, measure in (("mean_kl", "mean KL"), ("p99_kl", "99th percentile of KL")):
             if (limit := getattr(gates, f"max_{name}")) is not None and found[name] > limit:

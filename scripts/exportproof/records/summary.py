@@ -9,7 +9,7 @@ from exportproof.records.hosts import Host
 from exportproof.records.pipelines import RollUp
 from exportproof.records.runs import Execution, Placement
 from exportproof.records.timings import Latency, Timing
-from exportproof.records.verdicts import Decider, Fidelity, Gates, Verdict
+from exportproof.records.verdicts import Decider, Fidelity, Gates, Quality, Verdict
 
 FORMAT = 1
 
@@ -57,6 +57,7 @@ class Row:
     compute_units: str | None = None  # of a Core ML row
     hazards: tuple[Hazard, ...] | None = None  # None where none were looked for
     off_neural_engine: tuple[Blocker, ...] | None = None
+    quality: Quality | None = None
 
     @property
     def is_modelled(self) -> bool:

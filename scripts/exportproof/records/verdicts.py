@@ -29,6 +29,13 @@ class Gates:
     max_mean_kl: float | None = None
     max_p99_kl: float | None = None
     near_tie: float | None = None  # how close two logits tie, as a share of all logits' spread
+    # Budgets over all cases, in place of equal answers and of the argmax gate on each case.
+    max_accuracy_drop: float | None = None
+    max_changed_answers: float | None = None
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_accuracy_drop is not None or self.max_changed_answers is not None
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,7 @@ class OutputResult:
     first_wrong_step: int | None = None  # of an episode, such as a stream's window, from 1
     kl: tuple[float, ...] = ()  # at each forced token, in nats; of a batch, the worst row's
     surprise: float = 0.0  # the sum of those tokens' negative log-probabilities, less the source's
+    argmaxes: int = 0  # how many `agreement` is over
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,31 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Quality:
+    """The task's own metric over the cases that have a label, for the source and for the port."""
+
+    metric: str
+    reference: float
+    port: float
+    change: float  # the port's less the reference's
+    ci95: tuple[float, float]  # of the change, paired by case
+    gained: int  # the cases on which the port does better
+    lost: int
+    cases: int
+    lower_is_better: bool = False
+
+    @property
+    def title(self) -> str:
+        """The metric in a sentence. A name as short as `wer` or `f1` is initials."""
+        words = self.metric.replace("_", " ").split()
+        return " ".join(word.upper() if len(word) <= 3 else word for word in words)
+
+    def as_drop(self, change: float) -> float:
+        """A change in this metric, with the sign that makes it positive where it is worse."""
+        return change if self.lower_is_better else 0.0 - change
+
+
+@dataclass(frozen=True)
 class SampleResult:
     name: str
     kind: SampleKind
@@ -120,6 +153,7 @@ class Decider:
     max_abs_error: float | None = None
     breach: Breach | None = None
     step: int | None = None  # of an episode: the first that is wrong, from 1
+    is_overall: bool = False  # the breach is of all the cases together, and this one adds to it
 
 
 @dataclass(frozen=True)
@@ -144,6 +178,7 @@ class Parity:
     decided_by: Decider | None = None
     fidelity: Fidelity | None = None  # as far as the outputs tell
     in_doubt: bool = False  # a look inside the graph may tell more
+    quality: Quality | None = None
 
 
 @dataclass(frozen=True)

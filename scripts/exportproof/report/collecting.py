@@ -201,6 +201,7 @@ def _row(stored: RowRecords) -> Row:
         max_probe_error=parity.max_probe_error,
         decided_by=parity.decided_by,
         fidelity=parity.fidelity,
+        quality=parity.quality,
         compute_units=stored.planned.options.get("compute_units"),
         hazards=screening.hazards if screening else None,
         off_neural_engine=screening.blockers if screening else None,

@@ -45,7 +45,12 @@ def markdown_summary(report: Report) -> str:
 
 def model_card(report: Report, model: str) -> str:
     own = report.by_model[model]
-    shown = (tables.parity(own), tables.metrics_of(own, model), tables.latency(own))
+    shown = (
+        tables.parity(own),
+        tables.quality(own),
+        tables.metrics_of(own, model),
+        tables.latency(own),
+    )
     parts = ["## Exported versions\n", *(markdown_table(table) for table in shown if table.lines)]
     digests = {row.artifact: row.sha256 for row in own.summary.rows if row.sha256}
     if digests:

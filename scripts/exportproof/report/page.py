@@ -98,16 +98,17 @@ def _sections(report: Report, drawn: Mapping[str, bytes]) -> list[ModelSection]:
 
 
 def _worst_cases(stored: RowRecords) -> list[ShownCase]:
-    """Wrong answers first, then other faults, then the largest errors; cases before probes."""
+    """Wrong answers first, then other faults, then changes, then the largest errors."""
 
     def error(result: SampleResult) -> float | None:
         errors = [output.max_abs_error for output in result.outputs if not output.random]
         return None if not errors or None in errors else max(filter(None, errors), default=0.0)
 
-    def rank(result: SampleResult) -> tuple[bool, bool, bool, float]:
+    def rank(result: SampleResult) -> tuple[bool, bool, bool, bool, float]:
         wrong_answer = bool(result.answer and result.answer.problems)
+        is_changed = bool(result.answer and result.answer.is_changed)
         size = math.inf if (known := error(result)) is None else known
-        return not wrong_answer, not result.problems, result.kind != "case", -size
+        return not wrong_answer, not result.problems, not is_changed, result.kind != "case", -size
 
     judged = (
         result

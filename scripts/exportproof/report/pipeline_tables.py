@@ -58,7 +58,7 @@ def stages(summary: Summary) -> Table:
         Column("p50_ms", "p50 (ms)", number),
         *SPEEDUP,
         Column("max_abs_error", "Max error", number),
-        Column("snr_db", "SNR (dB)", "{:.1f}".format),
+        Column("snr_db", "SNR (dB, worst case)", "{:.1f}".format),
     ]
     lines = lines_of(columns, [(up, stage) for up in summary.pipelines for stage in up.stages])
     caption = "Each p50 is of one call. A graph without one failed, or was not timed."

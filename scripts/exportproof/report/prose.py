@@ -140,6 +140,13 @@ def _marks(rows: Sequence[Row]) -> Iterator[str]:
             "An FP32 row is exact where the source's own rounding, measured against FP64, explains "
             "its error, and approximate where its outputs or one of its modules go beyond that."
         )
+    if any(row.quality for row in rows):
+        yield (
+            "The change in a task's metric has a 95% interval that is paired by case: Tango's "
+            "score interval, with scores other than right or wrong scaled to their variance."
+        )
+    if any(row.gates.has_budget for row in rows):
+        yield "A budget over all cases took the place of equal answers in the cases that it counts."
     used = {row.runtime for row in rows if row.execution}
     yield from (entry.method for name, entry in RUNTIMES.items() if name in used and entry.method)
     yield from [units.CAUTIOUS] * any(row.is_modelled for row in rows)

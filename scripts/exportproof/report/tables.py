@@ -13,11 +13,15 @@ from exportproof.report.row_tables import EMULATED, NAMING, table_of_rows
 from exportproof.report.unit_tables import emulation, hazards, neural_engine
 from exportproof.report.wording import number
 
+# Beside those named `max_…` or `min_…`, the metrics that are of one case. Others are over all.
+OF_WORST_CASE = ("argmax_agreement", "snr_db", "first_different_token", "source_margin")
+
 
 def whole(report: Report, most_ops: int | None = None) -> list[Table]:
     """Every table that has a line. tables/ holds each in three formats."""
     by_model = [metrics_of(report, model) for model in report.by_model]
-    tables = [parity(report), recommendations(report), *by_model, generation(report)]
+    tables = [parity(report), quality(report), recommendations(report), *by_model]
+    tables += [generation(report)]
     tables += [latency(report), start_up(report), pipelines(report.summary), stages(report.summary)]
     tables += [hazards(report), neural_engine(report), emulation(report)]
     tables += [placement(report), ops(report, most_ops)]
@@ -35,8 +39,8 @@ def parity(report: Report) -> Table:
         Column("precision"),
         Column("cases", "Cases", number, lambda r: r.cases or None),
         Column("max_abs_error", "Max error", number),
-        Column("mean_abs_error", "Mean error", number),
-        Column("snr_db", "SNR (dB)", "{:.1f}".format),
+        Column("mean_abs_error", "Mean error (worst case)", number),
+        Column("snr_db", "SNR (dB, worst case)", "{:.1f}".format),
         Column("cosine"),
         Column("tolerance_needed"),
         Column("size_bytes", "Size", wording.size),
@@ -49,7 +53,7 @@ def parity(report: Report) -> Table:
         Column("reasons", value=lambda r: " ".join(r.reasons)),
         Column("warnings", value=lambda r: " ".join(r.warnings)),
         Column("record"),
-        Column("max_probe_error", "On probes", number),
+        Column("max_probe_error", "Max on probes", number),
         Column("fidelity", "Fidelity"),
         Column(
             "decided_by",
@@ -73,13 +77,39 @@ def parity(report: Report) -> Table:
     return table_of_rows(report, "parity", "Parity", caption, columns, [(row,) for row in rows])
 
 
+def quality(report: Report) -> Table:
+    columns = [
+        Column("metric"),
+        Column("", "Metric", value=lambda r, q: q.title),
+        Column("lower_is_better"),
+        Column("cases", "Labelled cases", number),
+        Column("reference", "Source", wording.score),
+        Column("port", "Port", wording.score),
+        Column("change", "Change", wording.signed),
+        Column("", "95% interval", wording.signed_interval, lambda r, q: q.ci95),
+        Column("change_low", value=lambda r, q: q.ci95[0]),
+        Column("change_high", value=lambda r, q: q.ci95[1]),
+        Column("gained", "Gained", number),
+        Column("lost", "Lost", number),
+    ]
+    entries = [(row, row.quality) for row in report.summary.rows if row.quality]
+    caption = (
+        "Over all cases that have a label. The change is the port's figure less the source's, and "
+        "its interval is paired by case. Gained and lost count the cases where the port does "
+        "better and worse."
+    )
+    if lower := dict.fromkeys(found.title for _, found in entries if found.lower_is_better):
+        caption += f" For {wording.listed(lower)}, lower is better."
+    return table_of_rows(report, "quality", "Quality", caption, columns, entries)
+
+
 def metrics_of(report: Report, model: str) -> Table:
     """A table for each model, as tasks have different metrics."""
     rows = [row for row in report.by_model[model].summary.rows if row.metrics]
     names = dict.fromkeys(name for row in rows for name in row.metrics)
-    columns = list(map(_of_metric, names))
+    columns = [_of_metric(name, f" ({_scope(name)})") for name in names]
     title = f"Task metrics of {model}"
-    caption = "Over all cases. Metrics named after the reference are its own."
+    caption = "Each figure says which cases it is of. Those named after the reference are its own."
     return table_of_rows(
         report, f"metrics-{model}", title, caption, columns, [(row,) for row in rows]
     )
@@ -94,9 +124,10 @@ def generation(report: Report) -> Table:
     columns += _estimated("first_token_ms", "First token (ms)")
     columns += _estimated("tokens_per_second", "Tokens a second")
     caption = (
-        "KL is of the port from the source, in nats, over the source's tokens forced through the "
-        "port's own cache. Same text is the share of cases in which the port, left to itself, "
-        "writes the source's. Speeds are medians with their 95% intervals, of native rows only."
+        "Over all cases. KL is of the port from the source, in nats, over the source's tokens "
+        "forced through the port's own cache. Same text is the share of cases in which the port, "
+        "left to itself, writes the source's. Speeds are medians with their 95% intervals, of "
+        "native rows only."
     )
     rows = [row for row in report.summary.rows if "mean_kl" in row.metrics]
     entries = [(row, timing) for row in rows for timing in row.timings or [None]]
@@ -259,8 +290,15 @@ def _pairs(values: dict[str, Any]) -> str | None:
     return ", ".join(f"{name} {value}" for name, value in values.items()) or None
 
 
-def _of_metric(name: str) -> Column:
-    return Column(name, _metric_title(name), _metric, lambda row, *_: row.metrics.get(name))
+def _scope(name: str) -> str:
+    name = name.removeprefix("quantisation_")
+    is_worst = name.startswith(("max_", "min_")) or name in OF_WORST_CASE
+    return "worst case" if is_worst else "all cases"
+
+
+def _of_metric(name: str, remark: str = "") -> Column:
+    title = _metric_title(name.removeprefix("overall_")) + remark
+    return Column(name, title, _metric, lambda row, *_: row.metrics.get(name))
 
 
 def _metric(value: float) -> str:

@@ -19,8 +19,8 @@ COLOURS = {"pass": "32", "fail": "1;31", "error": "1;31", "unchecked": "33", "un
 
 def terminal_report(summary: Summary, results: Path | None, colour: bool = False) -> str:
     cells = [_cells(row) for row in summary.rows]
-    widths = {title: max(len(own[title]) for own in cells) for title in (cells or [{}])[0]}
-    widths = {title: max(width, len(title)) for title, width in widths.items()}
+    titles = dict.fromkeys(title for own in cells for title in own)
+    widths = {t: max(len(t), *(len(own.get(t, "")) for own in cells)) for t in titles}
     lines = []
     for (model, host), group in itertools.groupby(summary.rows, lambda r: (r.model, r.host)):
         rows = list(group)
@@ -61,12 +61,17 @@ def _cells(row: Row) -> dict[str, str]:
         "mean KL": "" if kl is None else wording.number(kl),
         "same text": "" if same is None else f"{round(same * row.cases)} of {row.cases}",
         "tokens/s": wording.number(rate.p50) if rate else "",
-    }
+        "changed": wording.changed(row) if same is None else "",
+    } | (
+        {_clipped(wording.plain(row.quality.title)): wording.score(row.quality.port)}
+        if row.quality
+        else {}
+    )
 
 
 def _line(cells: Mapping[str, str], widths: Mapping[str, int], colour: str | None) -> str:
     padded = {
-        title: cells[title].ljust(width) if i < WORDS else cells[title].rjust(width)
+        title: cells[title].ljust(width) if i < WORDS else cells.get(title, "").rjust(width)
         for i, (title, width) in enumerate(widths.items())
     }
     if colour:
@@ -83,6 +88,9 @@ def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
             said[row.reasons] = row
             for reason in _first(row.reasons, MOST_REASONS):
                 yield from _wrapped(reason, 6, most_lines=4)
+    found = row.quality
+    if found and (found.gained or found.lost):
+        yield from _wrapped(wording.quality(found), 6)
     if row.diagnosis:
         yield from _wrapped(row.diagnosis, 6)
     if row.verdict == "unavailable" or said.setdefault(row.artifact, row) is not row:
@@ -97,22 +105,30 @@ def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
         yield f"      {units.in_one_line(row)}"
 
 
-def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
-    if any(row.verdict in ("fail", "error") and not row.required for row in rows):
-        yield "  * not required, so it does not fail the run"
+def left_out(rows: Sequence[Row]) -> Iterator[str]:
+    """What these rows did not check, or not on the real thing."""
     unavailable = (f"{r.backend}: {r.reasons[0]}" for r in rows if r.verdict == "unavailable")
     cuts = (f"{case} ({cut})" for row in rows for case, cut in row.cuts.items())
     skipped = (f"{s.name} ({s.reason})" for row in rows for s in row.skipped if s.kind == "case")
     unprobed = (s.name for row in rows for s in row.skipped if s.kind == "probe")
     for note in _first(list(dict.fromkeys(unavailable)), MOST_NOTES):
-        yield from _wrapped(f"Unavailable: {note}", 2, most_lines=3)
+        yield f"Unavailable: {note}"
     for title, cases in (("Cut to fit", cuts), ("Skipped", skipped), ("Probes left out", unprobed)):
         if distinct := list(dict.fromkeys(cases)):
-            yield from _wrapped(f"{title}: {wording.some(distinct, MOST_NOTES)}.", 2)
+            yield f"{title}: {wording.some(distinct, MOST_NOTES)}."
     if any(row.seeded for row in rows):
-        yield from _wrapped(f"Seeded: {wording.SEEDED}", 2)
+        yield f"Seeded: {wording.SEEDED}"
     if any(row.is_modelled for row in rows):
-        yield from _wrapped(units.CAUTIOUS, 2)
+        yield units.CAUTIOUS
+
+
+def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
+    if any(row.verdict in ("fail", "error") and not row.required for row in rows):
+        yield "  * not required, so it does not fail the run"
+    if any(row.quality or wording.changed(row) for row in rows):
+        yield "  The error is the worst case's. Figures about answers are over all cases."
+    for note in left_out(rows):
+        yield from _wrapped(note, 2, most_lines=3 if note.startswith("Unavailable") else None)
     warned: dict[str, str] = {}
     for row in rows:
         for warning in row.warnings if row.verdict != "fail" else ():

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from exportproof.records.artifacts import Repair
 from exportproof.records.summary import Recommendation, Row, Summary
 from exportproof.records.timings import Estimate, Latency, Speedup
-from exportproof.records.verdicts import Decider, Gates
+from exportproof.records.verdicts import Decider, Gates, Quality
 
 VERDICTS = ("pass", "fail", "error", "unchecked", "unavailable")
 MADE_UP = "seeded random numbers, and no real data"
@@ -37,6 +37,37 @@ def number(value: float) -> str:
 def share(value: float) -> str:
     """Four decimals that never round a shortfall up to 1."""
     return "1" if value == 1 else f"{min(value, 0.9999) if value < 1 else value:.4f}"
+
+
+def score(value: float) -> str:
+    """A task's metric. Four decimals show one case in ten thousand."""
+    return share(value) if 0.99 < value < 1 else f"{value:.4f}"
+
+
+def signed(value: float) -> str:
+    return f"{value:+.4f}" if value else "0"
+
+
+def signed_interval(bounds: Sequence[float]) -> str:
+    return f"{signed(bounds[0])} to {signed(bounds[1])}"
+
+
+def change(found: Quality) -> str:
+    return f"{signed(found.change)} ({signed_interval(found.ci95)})"
+
+
+def quality(found: Quality) -> str:
+    return (
+        f"Over {counted(found.cases, 'labelled case')}, {found.title} goes from "
+        f"{score(found.reference)} to {score(found.port)}: {signed(found.change)} (95% interval "
+        f"{signed_interval(found.ci95)}), with {found.lost} lost and {found.gained} gained."
+    )
+
+
+def changed(row: Row) -> str:
+    """The share of all cases whose answer changed."""
+    found = row.metrics.get("changed_answers")
+    return "" if found is None else f"{number(100 * found)}%"
 
 
 def size(count: float) -> str:
@@ -84,6 +115,7 @@ def marks(row: Row) -> list[str]:
 def decider(found: Decider) -> str:
     """What failed a row, such as "probe time=520: error 0.31, limit 0.0062"."""
     place, breach = f"{found.kind} {found.sample}", found.breach
+    place = "all cases" if found.is_overall else place
     if breach is None or breach.value is None:
         return place
     value = share(breach.value) if 0.99 < breach.value < 1 else number(breach.value)
@@ -130,6 +162,11 @@ def limits(gates: Gates) -> str:
     kl = {"mean": gates.max_mean_kl, "99th percentile of": gates.max_p99_kl}
     parts += [f"{name} KL ≤ {limit:g}" for name, limit in kl.items() if limit is not None]
     parts += [f"SNR ≥ {gates.min_snr_db:g} dB", f"argmax agreement ≥ {gates.min_agreement:g}"]
+    parts[-1] += " outside the budget" * gates.has_budget
+    if gates.max_accuracy_drop is not None:
+        parts.append(f"loss in the task's metric ≤ {gates.max_accuracy_drop:g}")
+    if gates.max_changed_answers is not None:
+        parts.append(f"share of changed answers ≤ {gates.max_changed_answers:g}")
     if gates.max_probability_error is not None:
         parts.append(f"probability error ≤ {gates.max_probability_error:g}")
     if gates.min_cosine is not None:

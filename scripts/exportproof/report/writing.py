@@ -16,6 +16,7 @@ from exportproof.report.markup import (
     markdown_text,
 )
 from exportproof.report.page import page
+from exportproof.report.pull_request import pull_request_summary
 from exportproof.report.selection import JUDGED_AGAIN
 
 
@@ -34,6 +35,7 @@ def render(report: Report, figures: Mapping[str, bytes]) -> dict[str, bytes]:
     texts = {
         "report.html": page(report, figures),
         "summary.md": documents.markdown_summary(report),
+        "pull-request.md": pull_request_summary(report.summary),
         "summary.tex": documents.latex_summary(report),
         "summary.csv": csv_table(tables.parity(report)),
         "bench.csv": csv_table(tables.latency(report)),

@@ -9,7 +9,7 @@ from exportproof.arrays import Array
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import sigmoid, softmax
 from exportproof.records.fixtures import OutputRule
-from exportproof.records.verdicts import Answer, Gates
+from exportproof.records.verdicts import Answer, Gates, Score
 from exportproof.sources.pretrained import read_json
 from exportproof.tasks.protocol import Task
 
@@ -18,6 +18,7 @@ class Classification(Task):
     """A task whose answer is the top label of its logits."""
 
     outputs: ClassVar = {"logits": OutputRule(argmax=True)}
+    metric = "accuracy"
 
     def notes(self) -> dict[str, Any]:
         config = read_json(self, "config.json")
@@ -45,24 +46,28 @@ def compare_labels(pair: Pair) -> Answer:
     if (limit := pair.gates.max_probability_error) is not None and error > limit:
         problems.append(f"a probability is off by {error:.3g} (max_probability_error is {limit:g})")
     if count == 1:  # a reranker's or a regression's score, which has no label to pick
-        scores = (f"{values[0, 0]:.4g}" for values in logits)
-        return Answer(next(scores), next(scores), tuple(problems), metrics)
+        shown = (f"{values[0, 0]:.4g}" for values in logits)
+        return Answer(next(shown), next(shown), tuple(problems), metrics)
 
     tops = [top.reshape(-1) for top in pair.top(pair.named("logits"))]
     row = int(np.argmax(tops[0] != tops[1]))
     wanted, given = (int(top[row]) for top in tops)
     names = [class_name(index, pair.notes) for index in (wanted, given)]
-    if wanted != given:
-        problems.insert(0, f'the top label is "{names[1]}", where the reference has "{names[0]}"')
+    change = f'the top label is "{names[1]}", where the reference has "{names[0]}"'
+    changes, scores = () if wanted == given else (change,), None
     metrics["labels_equal"] = float(wanted == given)
     if right := labelled_classes(pair, count):
         metrics["accuracy"] = float(given in right)
         metrics["reference_accuracy"] = float(wanted in right)
+        scores = Score(wanted in right, 1), Score(given in right, 1)
     return Answer(
         f"{names[0]} ({ours[row, wanted]:.3f})",
         f"{names[1]} ({theirs[row, given]:.3f})",
-        tuple(problems),
+        (*changes, *problems),
         metrics,
+        scores=scores,
+        is_changed=wanted != given,
+        changes=changes,
     )
 
 

@@ -33,6 +33,7 @@ LONGEST_SECONDS = 60  # of a dynamic artifact: attention's memory grows with the
 class Ctc(Task):
     outputs: ClassVar = {"logits": OutputRule(argmax=True)}
     default_length = USUAL_LENGTH
+    metric, lower_is_better = "wer", True
 
     @functools.cached_property
     def extractor(self) -> Any:
@@ -110,9 +111,11 @@ class Ctc(Task):
         row = next((i for i, text in enumerate(wanted) if text != given[i]), 0)
         equal = wanted[row] == given[row]
         problem = f'the transcript is "{given[row]}", where the reference has "{wanted[row]}"'
-        metrics = {"transcripts_equal": float(equal)}
-        metrics |= transcripts.against_label(pair, wanted[row], given[row])
-        return Answer(wanted[row], given[row], () if equal else (problem,), metrics)
+        changes, metrics = () if equal else (problem,), {"transcripts_equal": float(equal)}
+        answer = Answer(
+            wanted[row], given[row], changes, metrics, is_changed=not equal, changes=changes
+        )
+        return transcripts.against_label(pair, answer)
 
     def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
         metrics, problems = super().summarise(answers)

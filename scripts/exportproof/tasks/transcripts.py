@@ -1,10 +1,11 @@
 """Word error rates, for the tasks on speech."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
 from exportproof.judge.answers import Pair
-from exportproof.records.verdicts import Answer
+from exportproof.records.verdicts import Answer, Score
 
 
 def words(text: str) -> list[str]:
@@ -17,13 +18,18 @@ def error_rate(right: str, transcript: str) -> float:
     return float(jiwer.wer(" ".join(words(right)), " ".join(words(transcript))))
 
 
-def against_label(pair: Pair, reference: str, port: str) -> dict[str, float]:
+def against_label(pair: Pair, answer: Answer) -> Answer:
     """A label transcribes the whole clip, so it says nothing of one that was cut."""
     label = pair.label or ""
     if not (words(label) and pair.notes.get("whole", True)):
-        return {}
-    rates = {"wer": error_rate(label, port), "reference_wer": error_rate(label, reference)}
-    return {"label_words": len(words(label))} | rates
+        return answer
+    count = len(words(label))
+    ours, theirs = error_rate(label, answer.reference), error_rate(label, answer.port)
+    return dataclasses.replace(
+        answer,
+        metrics=answer.metrics | {"label_words": count, "wer": theirs, "reference_wer": ours},
+        scores=(Score(round(ours * count), count), Score(round(theirs * count), count)),
+    )
 
 
 def over_all_labels(answers: Sequence[Answer]) -> dict[str, float]:

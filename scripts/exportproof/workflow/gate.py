@@ -11,6 +11,7 @@ from exportproof.plan.steps import Plan
 from exportproof.records import files
 from exportproof.records.summary import Summary
 from exportproof.report.history import keep
+from exportproof.report.pull_request import add_to_step_summary
 from exportproof.report.terminal import terminal_report
 from exportproof.workflow.terminal import NOT_PASSED
 
@@ -35,4 +36,5 @@ def _has_passed(plan: Plan, log: Path, steps_ran: bool) -> bool:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     print(terminal_report(summary, plan.results, colour), flush=True)
     log.write_text(terminal_report(summary, plan.results, False) + "\n")
+    add_to_step_summary(summary)
     return summary.passed

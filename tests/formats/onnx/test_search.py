@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -35,6 +36,15 @@ def build():
 
     return Net()
 """
+ROUNDED = """
+from exportproof.tasks import Answer
+from exportproof.tasks.tensors import Tensors
+
+class Rounded(Tensors):
+    def compare(self, pair):
+        error = abs(pair.port["output"] - pair.reference["output"]).max()
+        return Answer("", "", is_changed=error > 0.1)
+"""
 
 
 def configure(project, spoilt, **artifact):
@@ -68,6 +78,17 @@ def test_gates_that_only_fp32_meets_leave_the_plain_file_and_the_row_fails(proje
     row = row_of(project, [], precision="int8", gates={"atol": 1e-4, "rtol": 0})
     assert (row["verdict"], row["repair"]["found"], row["repair"]["pin"]) == ("fail", False, "[]")
     assert row["repair"]["notes"][0].startswith("No recipe passed")
+
+
+def test_a_budget_that_the_plain_file_overspends_is_met_by_the_search(project):
+    gates = {"min_snr_db": -99, "max_changed_answers": 0}
+    project.write("rounded.py", ROUNDED)
+    configure(project, [1], gates=gates)
+    config = json.loads(project.config.read_text())
+    config["models"]["net"]["task"] = "rounded.py:Rounded"
+    project.config.write_text(json.dumps(config))
+    row = project.compute().row("net/a/onnxruntime")
+    assert (row["verdict"], row["repair"]["pin"]) == ("pass", "[{module: blocks.1.down}]")
 
 
 def test_fp16_takes_no_search(project):

@@ -19,6 +19,7 @@ from exportproof.fixtures.building import build_fixture
 from exportproof.fixtures.references import SourceReference
 from exportproof.fixtures.rules import Rules
 from exportproof.fixtures.specs import FixtureSpec
+from exportproof.judge.budgets import AllAnswers
 from exportproof.judge.metrics import signal_rms
 from exportproof.judge.samples import Judge, paired
 from exportproof.parts import MAIN
@@ -108,7 +109,9 @@ class Checks:
                 made.append(Check(sample, _giving(arrays)))
         return made
 
-    def outcomes(self, port: Port, checks: Iterable[Check]) -> list[CheckResult]:
+    def outcomes(
+        self, port: Port, checks: Iterable[Check], judge: Judge | None = None
+    ) -> list[CheckResult]:
         found = []
         for check in checks:
             inputs, reference = check.load()
@@ -120,7 +123,7 @@ class Checks:
                 and outputs[name].shape == values.shape
                 and name not in self.judge.ignored
             ]
-            result = self.judge.sample(check.sample, inputs, reference, outputs)
+            result = (judge or self.judge).sample(check.sample, inputs, reference, outputs)
             found.append(CheckResult(check, result, max(errors, default=0.0)))
         return found
 
@@ -132,19 +135,27 @@ class Checks:
         overall = self.judge.over_all([result for result in results if result.kind == "case"])
         return next((text[0].lower() + text[1:] for text in overall.problems), "")
 
-    def margin(self, port: Port, checks: Iterable[Check], least: float = 1.0) -> float:
-        """The largest of MARGINS by which every error could grow and still pass, or else 0."""
+    def is_over_budget(self, outcomes: Sequence[CheckResult]) -> bool:
+        cases = [outcome.result for outcome in outcomes if outcome.result.kind == "case"]
+        return any(AllAnswers(cases, self.judge.gates, self.judge.task).misses())
+
+    def margin(self, port: Port, checks: Iterable[Check], least: float, judge: Judge) -> float:
+        """The largest of MARGINS by which every error could grow and still pass, or else 0.
+
+        A budget is over all the cases, so these few are not held to it.
+        """
         margins = [margin for margin in MARGINS if margin >= least]
         pooled = []  # the gates on tokens are over all the cases
         for check in checks:
             inputs, reference = check.load()
             outputs = self._outputs(port, inputs, reference)
-            judged = partial(self._magnified, check.sample, inputs, reference, outputs)
+            judged = partial(self._magnified, judge, check.sample, inputs, reference, outputs)
             pooled += [judged] if self.judge.generates and check.sample.kind == "case" else []
             while judged(margins[0]).problems:
                 if not (margins := margins[1:]):
                     return 0.0
-        held = (m for m in margins if not self.judge.over_all([j(m) for j in pooled]).problems)
+        over_all = judge.without_budget.over_all
+        held = (m for m in margins if not over_all([j(m) for j in pooled]).problems)
         return next(held, 0.0)
 
     def direction(self, check: Check, random: np.random.Generator, outputs: Arrays) -> Arrays:
@@ -170,14 +181,20 @@ class Checks:
         return typed
 
     def _magnified(
-        self, sample: Sample, inputs: Arrays, reference: Arrays, port: Arrays, factor: float
+        self,
+        judge: Judge,
+        sample: Sample,
+        inputs: Arrays,
+        reference: Arrays,
+        port: Arrays,
+        factor: float,
     ) -> SampleResult:
         larger = dict(port)
         for name, values in reference.items():
             if name in port and port[name].shape == values.shape and values.dtype.kind == "f":
                 with np.errstate(all="ignore"):
                     larger[name] = port[name] + (factor - 1) * np.nan_to_num(port[name] - values)
-        return self.judge.sample(sample, inputs, reference, larger)
+        return judge.sample(sample, inputs, reference, larger)
 
     def _outputs(self, port: Port, inputs: Arrays, reference: Arrays) -> dict[str, Array]:
         try:

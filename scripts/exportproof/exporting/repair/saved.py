@@ -77,7 +77,10 @@ class SavedFiles(ABC):
         assert self.options is not None
         checks, recipe = self.checks, self.options.keep_fp32
         unseen = [*checks.variations(HELD_OUT, HELD_OUT_SEED), *checks.stress]
-        held_out = [o for _ in self._arithmetics() for o in checks.outcomes(self.episode, unseen)]
+        judge = checks.judge.without_budget  # which is for the cases, and counts none of these
+        held_out = [
+            o for _ in self._arithmetics() for o in checks.outcomes(self.episode, unseen, judge)
+        ]
         failed = {
             outcome.check: outcome for outcome in held_out if outcome.result.problems
         }.values()

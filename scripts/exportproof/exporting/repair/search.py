@@ -31,6 +31,7 @@ class RecipeSearch:
         costs = self.simulator.costs(self._calls(checks.deciding[0].load()[0]))
         self.recipes = Recipes(self.simulator.ops, costs)
         self.trials = 0
+        self._judge = checks.judge
         self._deciding: list[Check] = []
         self._variations: list[Check] = []
         self._scores = np.zeros(len(self.simulator.ops))
@@ -42,6 +43,8 @@ class RecipeSearch:
         """Take in how an exported recipe failed. False if it fails in FP32 too."""
         self._refuted.add(recipe.kept)
         self._margins.clear()
+        if self.checks.is_over_budget(outcomes):  # so the few that are tried must change no answer
+            self._judge = self.checks.judge.without_budget
         ranked = sorted(outcomes, key=self._rank)
         new = [o for o in ranked if o.check not in self._deciding][:WORST_SAMPLES]
         self._deciding += [outcome.check for outcome in new]
@@ -86,10 +89,12 @@ class RecipeSearch:
                 marginal = tried
         return marginal, tried
 
-    def _rank(self, outcome: CheckResult) -> tuple[bool, bool, float]:
+    def _rank(self, outcome: CheckResult) -> tuple[bool, bool, bool, float]:
         """The worst first. Tokens have their tightest gates over the cases, so those lead."""
         can_wait = self.checks.judge.generates and outcome.result.kind != "case"
-        return not outcome.result.problems, can_wait, -outcome.error
+        answer = outcome.result.answer
+        is_spent = self._judge is not self.checks.judge and answer and answer.changes
+        return not outcome.result.problems, not is_spent, can_wait, -outcome.error
 
     def _calls(self, inputs: Arrays) -> Calls:
         return partial(self.checks.at_once, inputs=inputs)
@@ -116,9 +121,8 @@ class RecipeSearch:
     ) -> float:
         found = math.inf
         for _ in self._on_each_unit():
-            if not (
-                found := min(found, self.checks.margin(partial(self._run, kept), checks, least))
-            ):
+            margin = self.checks.margin(partial(self._run, kept), checks, least, self._judge)
+            if not (found := min(found, margin)):
                 break
         return found
 

@@ -115,6 +115,14 @@ class Request:
         )
 
 
+def right_options(case: Case) -> dict[str, str]:
+    """By question and in lower case: its `answers`, or the `label` of its only question."""
+    keys, answers = list(read_case(case)[1]), structured_field(case, "answers")
+    if not isinstance(answers, dict):
+        answers = {keys[0]: case.label} if len(keys) == 1 and case.label is not None else {}
+    return {key: str(answers[key]).strip().casefold() for key in keys if key in answers}
+
+
 def read_case(case: Case) -> tuple[Any, dict[str, Any]]:
     """Its state and its questions."""
     state, questions = field(case, "state"), structured_field(case, "questions")

@@ -16,12 +16,12 @@ from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
 from exportproof.parts import MAIN
 from exportproof.records.fixtures import OutputRule
-from exportproof.records.verdicts import Answer
+from exportproof.records.verdicts import Answer, Score
 from exportproof.signature import Axis, nearest_size
 from exportproof.sources.pretrained import read_json
 from exportproof.tasks.decision.answers import Decided, Question, decide
 from exportproof.tasks.decision.checkpoint import SETTINGS, load_encoder, load_model
-from exportproof.tasks.decision.requests import SLOTTED, Request, read_case
+from exportproof.tasks.decision.requests import SLOTTED, Request, read_case, right_options
 from exportproof.tasks.protocol import Encoded, Extras, Run, Task
 from exportproof.tasks.seeded import Sizes
 
@@ -34,6 +34,7 @@ PLAIN = {"type": "choice", "instructions": "Which?", "criteria": ["a"]}
 
 class Decision(Task):
     outputs: ClassVar = {"logits": OutputRule(mask="marker_mask"), "act_logits": OutputRule()}
+    metric = "accuracy"
 
     @functools.cached_property
     def default_length(self) -> int:  # type: ignore[override]
@@ -66,6 +67,9 @@ class Decision(Task):
             )
             for part in parts
         ]
+        if right := right_options(case):
+            for call in calls:
+                call.notes["right"] = right
         text = whole.text()
         calls[0].notes.update(text=text, token_ids=self.encoder.tok(text, verbose=False).input_ids)
         return calls
@@ -113,8 +117,20 @@ class Decision(Task):
         wanted, given = decide(questions, pair.reference), decide(questions, pair.port)
         compared = [_compare(*both, pair) for both in zip(wanted, given, strict=True)]
         problems = tuple(problem for answer in compared for problem in answer.problems)
-        metrics = self.summarise(compared)[0]
-        return Answer("; ".join(map(str, wanted)), "; ".join(map(str, given)), problems, metrics)
+        scored = [answer.scores for answer in compared if answer.scores]
+        ours, theirs = (Score(sum(s[side].earned for s in scored), len(scored)) for side in (0, 1))
+        # Where only accuracy is budgeted, a question with no right answer must keep its own.
+        has_all = pair.gates.max_changed_answers is not None
+        counted = [answer for answer in compared if answer.scores or has_all]
+        return Answer(
+            "; ".join(map(str, wanted)),
+            "; ".join(map(str, given)),
+            problems,
+            self.summarise(compared)[0],
+            scores=(ours, theirs) if scored else None,
+            is_changed=any(answer.is_changed for answer in compared),
+            changes=tuple(change for answer in counted for change in answer.changes),
+        )
 
     def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
         metrics, problems = super().summarise(answers)
@@ -158,6 +174,10 @@ def _compare(wanted: Decided, given: Decided, pair: Pair) -> Answer:
             f'the top option of "{question.key}" is "{question.options[theirs]}", '
             f'where the reference has "{question.options[ours]}"'
         )
+    changes, scores = tuple(problems), None
+    options = [option.casefold() for option in question.options]
+    if (right := pair.notes.get("right", {}).get(question.key)) in options:
+        scores = Score(options[ours] == right, 1), Score(options[theirs] == right, 1)
     limit = pair.gates.max_probability_error
     for name, subject in (("probability", "a probability"), ("action", "the action probability")):
         if limit is not None and errors[name] > limit:
@@ -171,4 +191,12 @@ def _compare(wanted: Decided, given: Decided, pair: Pair) -> Answer:
         "top_options_equal": float(ours == theirs),
         **{f"max_{name}_error": error for name, error in errors.items()},
     }
-    return Answer(str(wanted), str(given), tuple(problems), metrics)
+    return Answer(
+        str(wanted),
+        str(given),
+        tuple(problems),
+        metrics,
+        scores=scores,
+        is_changed=ours != theirs,
+        changes=changes,
+    )

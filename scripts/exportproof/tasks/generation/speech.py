@@ -29,6 +29,7 @@ LONGEST_SECONDS = 30  # unless the feature extractor has a window of its own
 
 class SpeechToText(GenerationTask):
     new_tokens = 128
+    metric, lower_is_better = "wer", True
 
     @functools.cached_property
     def extractor(self) -> Any:
@@ -63,8 +64,8 @@ class SpeechToText(GenerationTask):
         }
 
     def compare(self, pair: Pair) -> Answer:
-        answer = super().compare(pair)
-        metrics = answer.metrics | transcripts.against_label(pair, answer.reference, answer.port)
+        answer = transcripts.against_label(pair, super().compare(pair))
+        metrics = dict(answer.metrics)
         if transcripts.words(answer.reference):
             metrics["wer_from_source"] = transcripts.error_rate(answer.reference, answer.port)
         return dataclasses.replace(answer, metrics=metrics)

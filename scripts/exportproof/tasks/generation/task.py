@@ -124,7 +124,7 @@ class GenerationTask(Generator):
             for tokens in (wanted, given)
         )
         if wanted == given:
-            return Answer(reference, port, metrics={"same_text": 1.0})
+            return Answer(reference, port, metrics={"same_text": 1.0}, is_changed=False)
         pairs = enumerate(zip(wanted, given, strict=False))
         at = next((at for at, (a, b) in pairs if a != b), min(len(wanted), len(given)) - 1)
         scores = pair.reference[LOGITS][0, at].astype(np.float64)
@@ -140,9 +140,12 @@ class GenerationTask(Generator):
             f"source's {ours}, which leads by {margin:.2g} there{', a near tie' * is_tie}"
         )
         metrics = {"same_text": 0.0, FIRST: at + 1, MARGIN: margin}
-        if pair.gates.precision == "fp32" and not is_tie:
-            return Answer(reference, port, (sentence,), metrics)
-        return Answer(reference, port, (), metrics, note=sentence)
+        is_fp32 = pair.gates.precision == "fp32"
+        if is_fp32 and not is_tie:
+            changes = (sentence,)
+            return Answer(reference, port, changes, metrics, is_changed=True, changes=changes)
+        # Below FP32 a tie is so wide that nearly every other text starts at one, so those count.
+        return Answer(reference, port, (), metrics, note=sentence, is_changed=not is_fp32)
 
     def summarise(self, answers: Sequence[Answer]) -> tuple[dict[str, float], list[str]]:
         """Where texts differ, the figures are those of the one that differs first."""

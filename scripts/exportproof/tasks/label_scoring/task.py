@@ -34,6 +34,7 @@ class LabelScoring(Task):
     # Position 0 is the CLS token, never a label, so it marks a slot as unused.
     outputs: ClassVar = {"logits": OutputRule(mask="category_positions")}
     default_length = 128
+    metric = "accuracy"
 
     @functools.cached_property
     def gliformer(self) -> Any:
