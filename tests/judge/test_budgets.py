@@ -166,6 +166,19 @@ def test_a_rise_in_word_error_rate_is_a_drop(judged):
     assert (better.verdict, better.quality.gained, better.quality.metric) == ("pass", 2, "wer")
 
 
+def test_an_answer_that_only_all_cases_together_give_is_budgeted_too(judged):
+    class Late(Task):
+        def compare(self, pair):
+            return Answer("a", "a")
+
+        def together(self, answers):
+            changed = Answer("a", "b", ("it moved",), is_changed=True, changes=("it moved",))
+            return [changed, Answer("a", "a", is_changed=False), *answers[2:]]
+
+    verdicts = [judged(task=Late(), max_changed_answers=share).verdict for share in (0.5, 0.4)]
+    assert (verdicts, judged(task=Late()).reasons) == (["pass", "fail"], ("case 0: it moved.",))
+
+
 def test_a_score_that_is_not_finite_is_an_error(judged):
     class Broken(Task):
         def compare(self, pair):

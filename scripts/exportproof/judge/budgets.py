@@ -38,15 +38,15 @@ def is_counted(answer: Answer | None, gates: Gates) -> bool:
     return as_changed or (gates.max_accuracy_drop is not None and answer.scores is not None)
 
 
-def excused(answer: Answer) -> Answer:
-    """Without the problems that say only that it changed."""
-    changes = answer.changes if answer.is_changed else ()
-    return dataclasses.replace(
-        answer, problems=tuple(problem for problem in answer.problems if problem not in changes)
-    )
+def settled(answer: Answer, gates: Gates) -> Answer:
+    """Where a budget counts its change, it is without the problems that say only that."""
+    answer = _in_plain_types(answer)
+    changes = answer.changes if answer.is_changed and is_counted(answer, gates) else ()
+    problems = tuple(problem for problem in answer.problems if problem not in changes)
+    return dataclasses.replace(answer, problems=problems)
 
 
-def in_plain_types(answer: Answer) -> Answer:
+def _in_plain_types(answer: Answer) -> Answer:
     """As it can be stored and added up: a task may give numpy's numbers, or a NaN."""
     scores = None
     if answer.scores:

@@ -34,19 +34,20 @@ def quantisation_loss(judge: Judge, fixture: Path) -> Loss:
         return Loss({}, [], {})
     quantised = dataclasses.replace(judge, gates=DEFAULTS["quantised"])
     outputs: list[OutputResult] = []
-    answers, reasons = {}, []
+    results, reasons = [], []
     for sample in (sample for sample in judge.fixture.samples if sample.kind == "case"):
         parts = ("inputs", "source", "reference")
         inputs, source, port = (load_arrays(fixture / part / sample.file) for part in parts)
         result = quantised.sample(sample, inputs, source, port)
         steady = [output for output in result.outputs if output.name not in sample.random]
         outputs += steady
-        answers |= {sample.name: result.answer} if result.answer else {}
+        results.append(result)
         reasons += [
             f'case {sample.name}: once quantised, output "{output.name}" {excess}.'
             for output in steady
             if (excess := _excess(output, judge))
         ]
+    answers = {case.name: case.answer for case in quantised.together(results) if case.answer}
     # Of the task's metrics, those that compare two answers.
     summarised = judge.task.summarise(list(answers.values()))[0] if answers else {}
     metrics = {

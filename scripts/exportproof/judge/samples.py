@@ -135,8 +135,8 @@ class Judge:
                 inputs, reference, given, sample.label, known, self.gates, sample.noise, sample.name
             )
             if answer := self.task.compare(pair):
-                answer = dataclasses.replace(budgets.in_plain_types(answer), label=sample.label)
-                answer = budgets.excused(answer) if self._is_budgeted(sample) else answer
+                answer = dataclasses.replace(answer, label=answer.label or sample.label)
+                answer = budgets.settled(answer, self.gates)
                 problems += answer.problems
                 notes += [f"case {sample.name}: {answer.note}."] if answer.note else []
         return SampleResult(
@@ -172,6 +172,7 @@ class Judge:
         answers = iter(self.task.together([result.answer for result in results if result.answer]))
         for result in results:
             if result.answer and (answer := next(answers)) is not result.answer:
+                answer = budgets.settled(answer, self.gates)
                 problems = tuple(dict.fromkeys((*result.problems, *answer.problems)))
                 note = [f"case {result.name}: {answer.note}."] if answer.note else []
                 notes = (*result.notes, *note)

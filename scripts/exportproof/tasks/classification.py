@@ -41,10 +41,7 @@ def compare_labels(pair: Pair) -> Answer:
     count = logits[0].shape[-1]
     squash = sigmoid if pair.notes.get("independent") or count == 1 else softmax
     ours, theirs = map(squash, logits)
-    error = float(np.abs(ours - theirs).max())
-    metrics, problems = {"max_probability_error": error}, []
-    if (limit := pair.gates.max_probability_error) is not None and error > limit:
-        problems.append(f"a probability is off by {error:.3g} (max_probability_error is {limit:g})")
+    metrics, problems = probability_check(ours, theirs, pair.gates)
     if count == 1:  # a reranker's or a regression's score, which has no label to pick
         shown = (f"{values[0, 0]:.4g}" for values in logits)
         return Answer(next(shown), next(shown), tuple(problems), metrics)

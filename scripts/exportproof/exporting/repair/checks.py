@@ -129,14 +129,14 @@ class Checks:
 
     def problem(self, outcomes: Sequence[CheckResult]) -> str:
         """The first reason why the row would fail. It is empty if there is none."""
-        results = [outcome.result for outcome in outcomes]
+        results = self._together(outcomes)
         for result in (result for result in results if result.problems):
             return f"on {result.name}, {result.problems[0]}."
         overall = self.judge.over_all([result for result in results if result.kind == "case"])
         return next((text[0].lower() + text[1:] for text in overall.problems), "")
 
     def is_over_budget(self, outcomes: Sequence[CheckResult]) -> bool:
-        cases = [outcome.result for outcome in outcomes if outcome.result.kind == "case"]
+        cases = [result for result in self._together(outcomes) if result.kind == "case"]
         return any(AllAnswers(cases, self.judge.gates, self.judge.task).misses())
 
     def margin(self, port: Port, checks: Iterable[Check], least: float, judge: Judge) -> float:
@@ -168,6 +168,9 @@ class Checks:
             weight = valid / (np.clip(knee, size / 100, size) + np.abs(values))
             weights[name] = weight * random.choice([-1, 1], weight.shape)
         return weights
+
+    def _together(self, outcomes: Sequence[CheckResult]) -> list[SampleResult]:
+        return list(self.judge.together([outcome.result for outcome in outcomes]))
 
     def _as_variation(self, case: Sample, inputs: Arrays) -> tuple[Sample, dict[str, Array]]:
         return case, dict(inputs)
