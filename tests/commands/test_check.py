@@ -176,6 +176,14 @@ def test_a_callable_takes_its_inputs_in_its_own_way(function):
     assert CallablePort(function)({"x": np.array([5.0]), "y": np.array([2.0])}) == {"output": 3}
 
 
+def test_a_callable_takes_the_sources_own_arguments_and_leaves_it_untrained():
+    norm, x = torch.nn.BatchNorm1d(16), X.numpy()
+    form = Examples(({"a": X}, 2), norm).form
+    port = CallablePort(lambda batch, times: norm(batch["a"]) * times, form, norm)
+    assert np.allclose(port({"input_a": x})["output"], 2 * x, atol=1e-3)
+    assert norm.training and not norm.running_mean.any()
+
+
 def test_a_module_as_a_port_runs_in_eval_mode_and_keeps_its_own():
     module = Product()
     assert np.allclose(

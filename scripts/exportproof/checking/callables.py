@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from exportproof.arrays import Array, Arrays
+from exportproof.checking.examples import Form
 from exportproof.errors import ExportproofError, describe
 from exportproof.sources.calling import named_parts, to_arrays, to_tensors
 
@@ -24,8 +25,10 @@ class CallablePort:
     A wrong way cannot pass: the outputs still have to match.
     """
 
-    def __init__(self, function: Callable[..., object]):
-        self._function = function
+    def __init__(self, function: Callable[..., object], form: Form | None = None, source: object = None):
+        """`form` is how the `source` is called. A port may well call parts of that."""
+        self._function, self._form = function, form
+        self._modules = [part for part in (function, source) if isinstance(part, torch.nn.Module)]
         self._way: Way | None = None
         self._chance = _Chance.now()
 
@@ -50,7 +53,9 @@ class CallablePort:
     def _ways(self, inputs: Arrays) -> Iterator[Way]:
         function = self._function
         is_module = isinstance(function, torch.nn.Module)
-        forms = [_by_name, _in_order, _as_one]
+        forms: list[Any] = [_by_name, _in_order, _as_one]
+        if self._form and not self._form.is_plain:
+            forms.insert(0, self._form.call)
         with contextlib.suppress(TypeError, ValueError):  # a built-in may have no signature
             signature = inspect.signature(getattr(function, "forward", function))
             forms = [form for form in forms if _fits(form, signature, inputs)]
@@ -67,9 +72,7 @@ class CallablePort:
     def _undisturbing(self) -> Iterator[None]:
         """The port's draws go on from call to call, and the caller's from where they were."""
         callers, threads = _Chance.now(), torch.get_num_threads()
-        is_module = isinstance(self._function, torch.nn.Module)
-        layers = self._function.modules() if is_module else ()  # type: ignore[attr-defined]
-        training = [layer for layer in layers if layer.training]
+        training = [layer for top in self._modules for layer in top.modules() if layer.training]
         try:
             self._chance.restore()
             for layer in training:

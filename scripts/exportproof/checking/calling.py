@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -59,16 +59,23 @@ def _request(
         cases = examples.save(folder / "cases")
     keys |= {} if cases is None else {"cases": os.fspath(cases)}
     listed = [] if port is None else port if isinstance(port, list | tuple) else [port]
-    ports = [_port(one, relay) for one in listed]
+    form = examples.form if examples else None
+
+    def offer(function: Any) -> str:
+        from exportproof.checking.callables import CallablePort  # it needs torch
+
+        return relay.offer(CallablePort(function, form, source))
+
+    ports = [_port(one, offer) for one in listed]
     if not is_in_memory:
         written = None if source is None else os.fspath(source)
         return Request(Path(written or "model").name, written, ports, keys)
-    builder = copying.save(source, examples and examples.form, folder)
+    builder = copying.save(source, form, folder)
     described = (None, None) if examples else copying.save_settings(source, folder / "settings")
     return Request(type(source).__name__, builder, ports, keys, *described)
 
 
-def _port(port: Any, relay: Relay) -> Port:
+def _port(port: Any, offer: Callable[[Any], str]) -> Port:
     if isinstance(port, Mapping):
         keys = dict(port)
     elif _is_path(port):
@@ -81,7 +88,7 @@ def _port(port: Any, relay: Relay) -> Port:
         )
     if callable(function := keys.get("python")):
         name = getattr(function, "__name__", type(function).__name__)
-        return Port(name, keys | {"python": relay.offer(function)})
+        return Port(name, keys | {"python": offer(function)})
     written = str(keys.get("path") or keys.get("python") or keys.get("format") or "port")
     return Port(Path(written.partition(".py:")[0]).stem, keys)
 

@@ -64,7 +64,7 @@ def save(module: nn.Module, form: Form | None, folder: Path) -> str:
 def load(file: str, path: list[str]) -> nn.Module:
     sys.path += [entry for entry in path if entry not in sys.path]
     module, form = torch.load(file, map_location="cpu", weights_only=False)  # we have just saved it
-    if form is None or form.is_flat:
+    if form is None or (form.is_plain and not form.args):  # as the workflow calls it
         return module
     if isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
         module = _Holder(module)

@@ -29,12 +29,16 @@ class Form:
     kwargs: dict[str, Any]
 
     @property
-    def is_flat(self) -> bool:
-        """Whether it is a call by the arrays' names, as the workflow makes one."""
-        return not self.args and all(isinstance(value, Slot) for value in self.kwargs.values())
+    def is_plain(self) -> bool:
+        """Whether each argument is one tensor."""
+        return all(isinstance(value, Slot) for value in (*self.args, *self.kwargs.values()))
+
+    def call(self, function: Any, tensors: Mapping[str, Any]) -> object:
+        args, kwargs = self(function, (), tensors)
+        return function(*args, **kwargs)
 
     def __call__(self, _: object, args: Any, tensors: Mapping[str, Any]) -> tuple[Any, Any]:
-        """As a forward pre-hook, it turns such a call into the user's own."""
+        """As a forward pre-hook, it turns a call by the arrays' names into the user's own."""
         if args:
             return args, tensors
 

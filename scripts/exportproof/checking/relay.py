@@ -28,15 +28,13 @@ class Relay:
         self._folder = folder
         self._ports: dict[int, tuple[Path, Callable[[Arrays], Arrays], int]] = {}
 
-    def offer(self, function: Callable[..., object]) -> str:
+    def offer(self, port: Callable[[Arrays], Arrays]) -> str:
         """Returns the artifact's `python`."""
-        from exportproof.checking.callables import CallablePort
-
         folder = self._folder / f"port-{len(self._ports)}"
         folder.mkdir()
         (folder / "port.py").write_text(LOADER.format(folder=str(folder)), encoding="utf-8")
         asks, answers = (_pipe(folder / name) for name in (ASKS, ANSWERS))
-        self._ports[asks] = folder, CallablePort(function), answers
+        self._ports[asks] = folder, port, answers
         return f"{folder / 'port.py'}:load"
 
     def serve(self, seconds: float) -> None:

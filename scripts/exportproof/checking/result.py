@@ -34,11 +34,11 @@ class Result:
         return terminal_report(self._summary, None).strip("\n")
 
     def __repr__(self) -> str:
-        """The reasons come first, as a failed `assert` shows only the two ends."""
-        wrong = [row for row in self._summary.rows if row.verdict in ("fail", "error")]
-        reasons = dict.fromkeys(reason for row in wrong for reason in row.reasons[:1])
-        said = (*reasons, *self._summary.reasons) if not self.passed else ()
-        return wording.plain(f"<{self._word}: {' '.join(said) or wording.tally(self._summary)}>")
+        """With the first reason, which is about all that a failed `assert` has room for."""
+        summary = self._summary
+        wrong = (r for r in summary.rows if r.required and r.verdict in ("fail", "error"))
+        reasons = [*(f"{row.port}: {row.reasons[0]}" for row in wrong), *summary.reasons]
+        return wording.plain(f"<{self._word}: {' '.join([f'{wording.tally(summary)}.', *reasons[:1]])}>")
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(str(self))
