@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 import exportproof
+from exportproof.arrays import load_arrays
 from exportproof.checking import copying
 from exportproof.checking.callables import CallablePort
 from exportproof.checking.examples import Examples
@@ -23,8 +25,10 @@ from exportproof.cli import main
 from exportproof.errors import ExportproofError
 from exportproof.judge.samples import paired
 from exportproof.sources.calling import to_tensors
+from exportproof.tasks import Task
 from tests.commands import graphs
 from tests.commands.graphs import WEIGHT
+from tests.project import ROOT
 from tests.tasks import tiny
 from tests.workflow.tiny import noise
 
@@ -121,9 +125,8 @@ def test_a_notebook_gets_a_table_in_which_text_stays_text(checked):
     assert page.startswith("<table>") and "&lt;b&gt;<span>$</span>mine" in page
 
 
-def test_a_second_call_sees_what_has_changed_in_memory(tmp_path, monkeypatch):
-    module, file = Product(), graphs.product(tmp_path / "model.onnx")
-    assert exportproof.check(module, file, backends=["onnxruntime"])
+def test_a_later_call_sees_what_has_changed_in_memory(checked, tmp_path, monkeypatch):
+    module, file = Product(), graphs.product(tmp_path / "model.onnx")  # as passed in `checked`
     monkeypatch.setitem(globals(), "GAIN", 1.5)  # and not in this file, which a child could import
     assert verdicts(exportproof.check(module, file, backends=["onnxruntime"])) == {
         "model/onnxruntime": "fail"
@@ -151,9 +154,6 @@ class Awkward(torch.nn.Module):
     ],
 )
 def test_a_copy_called_by_names_answers_as_the_module_does(tmp_path, build, case, names):
-    from exportproof.arrays import load_arrays
-    from exportproof.tasks import Task
-
     module = build()
     examples = Examples(case, module)
     arrays = load_arrays(examples.save(tmp_path / "cases") / "example-1.npz")
@@ -161,6 +161,12 @@ def test_a_copy_called_by_names_answers_as_the_module_does(tmp_path, build, case
     copied = copying.load(str(tmp_path / "module.pt"), [])
     assert list(arrays) == names
     assert torch.equal(Task().reference(copied, to_tensors(arrays)), module(*case))
+
+
+def test_a_tuple_reaches_a_source_that_is_not_in_memory(tmp_path):
+    arrays = load_arrays(Examples((X,), None).save(tmp_path / "cases") / "example-1.npz")
+    module = Product().eval()
+    assert torch.equal(Task().reference(module, to_tensors(arrays)), module(X))
 
 
 @pytest.mark.parametrize(
@@ -247,10 +253,24 @@ def test_the_command_exits_as_a_run_does(tmp_path, monkeypatch, capsys):
     assert "absent.onnx does not exist" in capsys.readouterr().err
 
 
+def test_nothing_outlives_a_caller_that_is_killed(tmp_path):
+    np.savez(tmp_path / "case.npz", x=X.numpy())
+    (tmp_path / "tmp").mkdir()
+    (tmp_path / "port.py").write_text("def load(_):\n    open('fifo').read()\n")
+    os.mkfifo(tmp_path / "fifo")
+    code = "import exportproof; exportproof.check(None, 'port.py:load', 'case.npz')"
+    env = os.environ | {"TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": str(ROOT / "scripts")}
+    caller = psutil.Popen([sys.executable, "-c", code], cwd=tmp_path, env=env)
+    with (tmp_path / "fifo").open("w"):  # which waits for the port
+        started = caller.children(recursive=True)
+        caller.kill()
+        caller.wait()
+        alive = psutil.wait_procs(started, timeout=5)[1]
+        assert started and all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    assert not list((tmp_path / "tmp").iterdir())
+
+
 def test_importing_the_package_loads_nothing_else():
-    code = (
-        "import sys, exportproof; print([m for m in sys.modules if m.startswith(sys.argv[1:][0])])"
-    )
-    code += "; print({'torch', 'numpy', 'pydantic'} & {*sys.modules})"
-    command = [sys.executable, "-c", code, "exportproof."]
-    assert subprocess.check_output(command, text=True).split() == ["[]", "set()"]
+    code = "import sys, exportproof; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT / "scripts")
+    assert not re.search(r"exportproof\.|torch|numpy|pydantic", loaded)

@@ -25,7 +25,9 @@ class CallablePort:
     A wrong way cannot pass: the outputs still have to match.
     """
 
-    def __init__(self, function: Callable[..., object], form: Form | None = None, source: object = None):
+    def __init__(
+        self, function: Callable[..., object], form: Form | None = None, source: object = None
+    ):
         """`form` is how the `source` is called. A port may well call parts of that."""
         self._function, self._form = function, form
         self._modules = [part for part in (function, source) if isinstance(part, torch.nn.Module)]

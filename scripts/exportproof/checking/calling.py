@@ -108,13 +108,15 @@ def _plain(value: Any) -> object:
 
 
 def _run(folder: Path, relay: Relay, is_shown: bool) -> None:
+    (folder / "tmp").mkdir()  # so that what a killed step leaves goes too
+    own = dict.fromkeys(THREAD_VARIABLES, "1") | {"TMPDIR": str(folder / "tmp")}
     with (folder / "runner.log").open("w+", errors="replace") as log:
         runner = subprocess.Popen(
             [sys.executable, LAUNCHER, "exportproof.checking.runner", folder],
             stdin=subprocess.PIPE,  # closed by the kernel if we are killed, which ends the runner
             stdout=log,
             stderr=None if is_shown else log,
-            env=HUGE_PAGES | os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+            env=HUGE_PAGES | os.environ | own,
             start_new_session=True,
         )
         with runner:

@@ -1,6 +1,7 @@
 """From a request to a plan, by way of the config that the user would have written."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -10,7 +11,9 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from exportproof.cache.digests import files_under
-from exportproof.cases.reading import read_cases
+from exportproof.cases.embedded import Media
+from exportproof.cases.reading import iter_cases
+from exportproof.cases.selection import EVERYTHING
 from exportproof.checking.request import Port, Request
 from exportproof.config import drafting
 from exportproof.config.artifacts import ITSELF, holds_only_weights
@@ -25,7 +28,7 @@ from exportproof.parts import ANY_TASK, CHECKPOINT
 from exportproof.plan.expansion import expand
 from exportproof.plan.steps import Plan
 from exportproof.registry import RUNTIMES, TASKS, format_of
-from exportproof.sources.inference import best_task
+from exportproof.sources.inference import LEFT_UNCHECKED, best_task
 from exportproof.sources.selection import has_weights, needed_files
 from exportproof.sources.specs import CheckpointFolder, HubRepo
 
@@ -38,8 +41,8 @@ class Draft:
         self.request, self.folder = request, folder
         self.notes: list[str] = []  # what was chosen for the user
         self._name = drafting.model_name(request.name.removesuffix(Path(request.name).suffix))
-        self._model = {k: v for k, v in request.keys.items() if k not in OF_THE_RUN}
-        self._model = {key: value for key, value in self._model.items() if value is not None}
+        self._model = {key: value for key, value in request.keys.items() if value is not None}
+        self._run = {key: self._model.pop(key) for key in OF_THE_RUN if key in self._model}
         self._settings = self._fetch_settings()
         self._ports = list(request.ports)
         self._leading: list[Port] = []  # graphs that were given in the source's place
@@ -57,10 +60,11 @@ class Draft:
         if "task" in self._model or source is None:
             return None
         if is_code(source):
-            self._set_task(best_task(self._settings) if self._settings else ANY_TASK)
+            if self._settings:
+                self._set_task(best_task(self._settings))
             return None
         model = {key: self._model[key] for key in OF_THE_SOURCE if key in self._model}
-        return self._plan(self._resolved(model, {"timeout": self.request.keys.get("timeout")}))
+        return self._plan(self._resolved(model, self._run | {"backends": DEFAULT_BACKENDS}))
 
     def choose_task(self, checkpoint: Path | None) -> None:
         if checkpoint:
@@ -75,21 +79,17 @@ class Draft:
             for name in DEFAULT_BACKENDS
             if CHECKPOINT not in RUNTIMES[name].formats or any(map(holds_only_weights, formats))
         ]
-        run = {"backends": backends} | {k: self.request.keys.get(k) for k in self._run_keys()}
+        run = {"backends": backends} | self._run
         self._read_files(model, self._resolved(model, run))
         return self._plan(self._resolved(model, run))
 
-    def _run_keys(self) -> list[str]:
-        return [key for key in OF_THE_RUN if self.request.keys.get(key) is not None]
-
     def _set_task(self, task: str) -> None:
         """Tensors go to the model as they are, and one in memory cannot be made to generate."""
-        with suppress(ExportproofError):  # the config's own check says it better
-            cases = read_cases(Path(self._model["cases"])) if "cases" in self._model else []
-            takes_tensors = TASKS[task].cases == TASKS[ANY_TASK].cases
-            if cases and cases[0].tensors and not takes_tensors:
-                task = ANY_TASK
-        if self._settings and (generates(task) or task == "embedding"):
+        if task == ANY_TASK:
+            self.notes.append(f"No other task than {task} is known to fit, so {LEFT_UNCHECKED}.")
+        elif TASKS[task].cases != TASKS[ANY_TASK].cases and _are_tensors(self._model.get("cases")):
+            task = ANY_TASK
+        elif self._settings and (generates(task) or task == "embedding"):
             self.notes.append(
                 f"A module in memory is checked as bare tensors. To check it as {task}, save it "
                 "with its tokenizer, and give that folder as the source."
@@ -168,8 +168,7 @@ class Draft:
             self.notes.append(f"Dynamic axes got the sizes {listed}. Give cases to choose.")
 
     def _resolved(self, model: dict[str, Any], run: dict[str, Any]) -> Resolved:
-        given = {key: value for key, value in run.items() if value is not None}
-        settings = {"models": {self._name: model}, "benchmark": False, **given}
+        settings = {"models": {self._name: model}, "benchmark": False, **run}
         try:
             return resolve(Config.model_validate(settings), Path.cwd())
         except ValidationError as error:
@@ -201,12 +200,24 @@ class Draft:
             for name in wanted(files_under(Path(origin))):
                 copy_file(Path(origin, name), folder / name)
         elif origin and is_hub_id(origin):
-            snapshot = self._snapshot(origin, None)
-            for name in wanted(snapshot.names):
-                snapshot.fetch(name, folder / name)
+            try:
+                snapshot = self._snapshot(origin, None)
+                for name in wanted(snapshot.names):
+                    snapshot.fetch(name, folder / name)
+            except ExportproofError as error:
+                self.notes.append(f"The module's tokenizer or processor was not found: {error}")
         return folder
 
     def _snapshot(self, repo: str, revision: str | None) -> Any:
         from exportproof.sources.hub import Snapshot
 
         return Snapshot(HubRepo(repo, revision, "pin.json"), self.folder)
+
+
+def _are_tensors(cases: str | None) -> bool:
+    with suppress(ExportproofError):  # the config's own check says it better
+        found = (
+            iter_cases(Path(cases).expanduser(), EVERYTHING, Media(unpacks=False)) if cases else ()
+        )
+        return any(case.tensors for case in itertools.islice(found, 1))
+    return False

@@ -38,7 +38,9 @@ class Result:
         summary = self._summary
         wrong = (r for r in summary.rows if r.required and r.verdict in ("fail", "error"))
         reasons = [*(f"{row.port}: {row.reasons[0]}" for row in wrong), *summary.reasons]
-        return wording.plain(f"<{self._word}: {' '.join([f'{wording.tally(summary)}.', *reasons[:1]])}>")
+        return wording.plain(
+            f"<{self._word}: {' '.join([f'{wording.tally(summary)}.', *reasons[:1]])}>"
+        )
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(str(self))

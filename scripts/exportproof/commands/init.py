@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"Wrote {output}, with the task {starter.task}.")
     if starter.lone:
         print("There is no source, so its backends are compared with one another, and none passes.")
-    elif starter.task == ANY_TASK:
+    elif starter.task == ANY_TASK and not starter.lone:
         print(f"No other task is known to fit, so {LEFT_UNCHECKED}.")
     if starter.has_code:
         print("The checkpoint brings code. Read it before you set `trust_remote_code: true`.")

@@ -138,7 +138,7 @@ def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _first(sentences: Sequence[str], count: int) -> list[str]:
-    more = ["More are in the report."] if len(sentences) > count else []
+    more = ["There are more."] if len(sentences) > count else []
     return [*sentences[:count], *more]
 
 

@@ -49,6 +49,8 @@ def _routes(forward: Callable[..., object], names: tuple[str, ...]) -> Routes | 
     free = sorted(named.keys() - {*names}, key=len, reverse=True)
     missing = [named[name] for name in free if named[name].default is inspect.Parameter.empty]
     strangers = [name for name in names if name not in named]
+    if strangers == [f"args_{index}" for index in range(len(names))] and len(names) <= len(named):
+        return {name: (own,) for name, own in zip(names, named, strict=False)}  # a tuple's items
     if not strangers or (not missing and any(p.kind is p.VAR_KEYWORD for p in parameters)):
         return None
     routes: dict[str, tuple[str, ...]] = {name: (name,) for name in names}
