@@ -1,6 +1,7 @@
 """A file with no source: the config that `init` writes for it, and what that can show."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from huggingface_hub import HfApi, ModelInfo
@@ -9,9 +10,11 @@ import exportproof
 from exportproof.cli import main
 from exportproof.config.drafting import usual_sizes
 from exportproof.config.spelling import read_config
+from exportproof.records.artifacts import Inspection
 from exportproof.signature import Axis, Input
 from exportproof.sources import hub
 from tests.commands import graphs
+from tests.project import Project
 
 COMMIT = "1234567890" * 4
 PIPER = "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -23,31 +26,42 @@ def initialised(project, source):
     return model
 
 
-def test_noise_goes_through_but_live_dropout_does_not(project, capsys):
-    for write in (graphs.quantised, graphs.noisy, graphs.dropping):
+@pytest.fixture(scope="module")
+def outcome(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("lone"))
+    for write in (graphs.noisy, graphs.dropping):
         write(project.folder / "ports" / f"{write.__name__}.onnx")
-    model = initialised(project, project.folder / "ports")
-    assert "no source" in capsys.readouterr().out
-    assert model["artifacts"]["quantised"] == {
-        "path": "./ports/quantised.onnx",
-        "precision": "int8",
+    graphs.product(project.folder / "ports/faint.onnx", graphs.WEIGHT * 1e-9)  # zero in FP16
+    lone = initialised(project, project.folder / "ports")
+    plain = {
+        "artifacts": {n: lone["artifacts"][n] for n in ("faint", "noisy")},
+        "axes": {"batch": 2},
     }
-    project.configure({"m": model}, backends=["onnxruntime"])
-    outcome = project.compute()
-    assert list(outcome.verdicts.values()) == ["fail", "unchecked", "unchecked"]
-    assert "no source" in outcome.row("m/noisy/onnxruntime")["warnings"][0]
+    backends = ["onnxruntime", {"runtime": "mlx", "dtype": "float16"}]
+    project.configure({"lone": lone, "plain": plain}, backends=backends)
+    return project.compute()
 
 
-def test_a_backend_that_disagrees_fails_but_only_where_that_is_asked(project):
-    graphs.product(project.folder / "a.onnx", graphs.WEIGHT * 1e-9)  # which is zero in FP16
-    graphs.noisy(project.folder / "b.onnx")
-    plain = {"artifacts": {"a": {"path": "a.onnx"}}, "axes": {"batch": 2}}
-    models = {"lone": plain | {"reference": "itself"}, "plain": plain}
-    models["noisy"] = plain | {"artifacts": {"b": {"path": "b.onnx"}}}
-    project.configure(models, backends=["onnxruntime", {"runtime": "mlx", "dtype": "float16"}])
-    verdicts = project.compute().verdicts
-    assert (verdicts["lone/a/onnxruntime"], verdicts["lone/a/mlx"]) == ("unchecked", "fail")
-    assert verdicts["plain/a/mlx"] == verdicts["noisy/b/onnxruntime"] == "unchecked"
+def test_noise_goes_through_but_live_dropout_does_not(outcome):
+    assert {outcome.verdicts[f"{m}/noisy/onnxruntime"] for m in ("lone", "plain")} == {"unchecked"}
+    assert outcome.verdicts["lone/dropping/onnxruntime"] == "fail"
+    assert "no source" in outcome.row("lone/noisy/onnxruntime")["warnings"][0]
+
+
+def test_a_backend_that_disagrees_fails_but_only_where_that_is_asked(outcome):
+    rows = ("lone/faint/onnxruntime", "lone/faint/mlx", "plain/faint/mlx")
+    assert [outcome.verdicts[row] for row in rows] == ["unchecked", "fail", "unchecked"]
+
+
+def test_a_graph_that_keeps_state_is_not_taken_to_draw_noise():
+    noisy = Inspection((), (), ops={"random_normal": 1})
+    assert noisy.may_draw() and not replace(noisy, states=(Input("s", "float16", (1,)),)).may_draw()
+
+
+def test_init_reads_a_files_precision_and_says_that_it_has_no_source(project, capsys):
+    model = initialised(project, graphs.quantised(project.folder / "q.onnx"))
+    assert model["artifacts"] == {"q": {"path": "./q.onnx", "precision": "int8"}}
+    assert "no source" in capsys.readouterr().out
 
 
 def test_a_repo_of_graphs_is_pinned_and_a_large_one_needs_a_name(project, monkeypatch, capsys):

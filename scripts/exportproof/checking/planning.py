@@ -54,21 +54,17 @@ class Draft:
         if not (self._ports or self._leading):
             raise ExportproofError("Name a port to check, such as model.onnx, after its source.")
 
-    def plan_for_task(self) -> Plan | None:
-        """One whose first step fetches the checkpoint, if only that can tell the task."""
-        source = self._model.get("source")
-        if "task" in self._model or source is None:
-            return None
-        if is_code(source):
-            if self._settings:
-                self._set_task(best_task(self._settings))
+    def plan_for_checkpoint(self) -> Plan | None:
+        """One whose first step fetches the checkpoint, whose files tell the task."""
+        if "source" not in self._model or is_code(self._model["source"]):
             return None
         model = {key: self._model[key] for key in OF_THE_SOURCE if key in self._model}
         return self._plan(self._resolved(model, self._run | {"backends": DEFAULT_BACKENDS}))
 
     def choose_task(self, checkpoint: Path | None) -> None:
-        if checkpoint:
-            self._set_task(best_task(checkpoint / "files"))
+        folder = checkpoint / "files" if checkpoint else self._settings
+        if folder and "task" not in self._model:
+            self._set_task(best_task(folder))
 
     def plan(self) -> Plan:
         model = self._model | {"artifacts": self._artifacts()}
@@ -153,6 +149,8 @@ class Draft:
             if seen := artifact.export and drafting.inspected(artifact.export):
                 signatures.append(seen.inputs)
                 entry = model["artifacts"][artifact.name]
+                if artifact.export and artifact.export.file:  # or a precision would pick another
+                    entry["path"] = str(artifact.export.file)
                 if (
                     seen.precision
                     and entry.setdefault("precision", seen.precision) == seen.precision

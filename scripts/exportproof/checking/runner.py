@@ -27,10 +27,13 @@ from exportproof.steps.summary import collected
 
 
 def summary_of(request: Request, folder: Path) -> Summary:
-    draft = Draft(request, folder)
-    if first := draft.plan_for_task():
+    draft, checkpoint = Draft(request, folder), None
+    if first := draft.plan_for_checkpoint():
         fetched = _update(first, first.steps[0])
-        draft.choose_task(None if fetched.provenance.error else first.results / fetched.folder)
+        if fetched.provenance.error:
+            raise ExportproofError(fetched.provenance.error)
+        checkpoint = first.results / fetched.folder
+    draft.choose_task(checkpoint)
     plan = draft.plan()
     *steps, last = plan.steps
     own = (f"exportproof.steps.{step.kind}" for step in steps if not step.traits.only_if)

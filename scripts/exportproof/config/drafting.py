@@ -73,13 +73,13 @@ def graphs_of_repo(repo: str, names: Iterable[str]) -> list[str]:
 def inspected(export: ExportSpec) -> Inspection | None:
     """Of a ready-made graph. None for a damaged one: its `export` step will say what is wrong."""
     format = FORMATS.get(export.format)
-    if format is None or format.graph or not (export.file or export.hub):
+    if format is None or format.graph or not (export.file or format_of(export.hub_file)):
         return None
     with TemporaryDirectory(prefix="exportproof-") as scratch:
         file = export.file
         if export.hub:
             file = fetch(export, export.hub, Path(scratch), Path(scratch))
-        with suppress(ExportproofError):
+        with suppress(Exception):
             return format.part("inspection").inspect(file)
     return None
 
