@@ -249,6 +249,8 @@ def test_the_command_exits_as_a_run_does(tmp_path, monkeypatch, capsys):
     table = capsys.readouterr().out
     assert "2 unchecked" in table and "no source" in table and "batch = 1" in table
     assert main(["check", "nan.onnx"]) == 1
+    headings = re.findall("### exportproof (\\w+)", (tmp_path / "summary.md").read_text())
+    assert headings == ["passed", "failed"]
     assert main(["check", "absent.onnx"]) == 2
     assert "absent.onnx does not exist" in capsys.readouterr().err
 

@@ -1,5 +1,6 @@
 """A file with no source: the config that `init` writes for it, and what that can show."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -27,7 +28,7 @@ def initialised(project, source):
 
 
 @pytest.fixture(scope="module")
-def outcome(tmp_path_factory):
+def rows(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("lone"))
     for write in (graphs.noisy, graphs.dropping):
         write(project.folder / "ports" / f"{write.__name__}.onnx")
@@ -39,18 +40,20 @@ def outcome(tmp_path_factory):
     }
     backends = ["onnxruntime", {"runtime": "mlx", "dtype": "float16"}]
     project.configure({"lone": lone, "plain": plain}, backends=backends)
-    return project.compute()
+    project.update(["export", "fixture", "qualify", "parity"])
+    found = project.results.glob("*/rows/*/*/*/parity.json")
+    return {"/".join((f.parts[-6], *f.parts[-3:-1])): json.loads(f.read_text()) for f in found}
 
 
-def test_noise_goes_through_but_live_dropout_does_not(outcome):
-    assert {outcome.verdicts[f"{m}/noisy/onnxruntime"] for m in ("lone", "plain")} == {"unchecked"}
-    assert outcome.verdicts["lone/dropping/onnxruntime"] == "fail"
-    assert "no source" in outcome.row("lone/noisy/onnxruntime")["warnings"][0]
+def test_noise_goes_through_but_live_dropout_does_not(rows):
+    assert {rows[f"{m}/noisy/onnxruntime"]["verdict"] for m in ("lone", "plain")} == {"unchecked"}
+    assert rows["lone/dropping/onnxruntime"]["verdict"] == "fail"
+    assert "no source" in rows["lone/noisy/onnxruntime"]["warnings"][0]
 
 
-def test_a_backend_that_disagrees_fails_but_only_where_that_is_asked(outcome):
-    rows = ("lone/faint/onnxruntime", "lone/faint/mlx", "plain/faint/mlx")
-    assert [outcome.verdicts[row] for row in rows] == ["unchecked", "fail", "unchecked"]
+def test_a_backend_that_disagrees_fails_but_only_where_that_is_asked(rows):
+    names = ("lone/faint/onnxruntime", "lone/faint/mlx", "plain/faint/mlx")
+    assert [rows[name]["verdict"] for name in names] == ["unchecked", "fail", "unchecked"]
 
 
 def test_a_graph_that_keeps_state_is_not_taken_to_draw_noise():

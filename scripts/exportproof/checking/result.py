@@ -8,7 +8,7 @@ from typing import Any
 from exportproof.records import files
 from exportproof.records.summary import Row, Summary
 from exportproof.report import wording
-from exportproof.report.terminal import terminal_report
+from exportproof.report.terminal import left_out, terminal_report
 
 TITLES = ("artifact", "backend", "verdict", "max error", "size")
 COLOURS = {"pass": "#1a7f37", "fail": "#d1242f", "error": "#d1242f", "unchecked": "#9a6700"}
@@ -48,7 +48,9 @@ class Result:
     def _repr_html_(self) -> str:
         summary = self._summary
         head = "".join(f'<th style="text-align: left">{title}</th>' for title in TITLES)
-        ending = _text(f"{wording.tally(summary)}.", *summary.reasons, *summary.notes)
+        ending = _text(
+            f"{wording.tally(summary)}.", *summary.reasons, *summary.notes, *left_out(summary.rows)
+        )
         return (
             f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(map(_html, summary.rows))}"
             f"</tbody></table><p><b>{self._word}</b>: {ending}</p>"
@@ -67,9 +69,9 @@ def _html(row: Row) -> str:
         f'<td style="text-align: left{style}">{_text(text)}</td>'
         for text, style in zip(texts, styles, strict=True)
     )
-    left_out = (f"Left out: {s.kind} {s.name}, as {s.reason}." for s in row.skipped)
-    cuts = (f"Case {case} was {cut}." for case, cut in row.cuts.items())
-    details = _text(*row.reasons, row.diagnosis or "", *row.warnings, *row.notes, *cuts, *left_out)
+    quality = wording.quality(row.quality) if row.quality else ""
+    reasons = row.reasons if row.verdict != "unavailable" else ()  # those are said below
+    details = _text(*reasons, quality, row.diagnosis or "", *row.warnings)
     below = f'<tr><td></td><td colspan="4" style="text-align: left">{details}</td></tr>'
     return f"<tr>{cells}</tr>{below if details else ''}"
 

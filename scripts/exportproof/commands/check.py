@@ -23,9 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from exportproof.checking.calling import summary_of
+    from exportproof.report.pull_request import add_to_step_summary
     from exportproof.report.terminal import terminal_report
 
     keys = {"task": arguments.task}
     summary = summary_of(arguments.source, arguments.ports, arguments.cases, keys, is_shown=True)
     print(terminal_report(summary, None, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
+    add_to_step_summary(summary)
     return 0 if summary.passed else 1
