@@ -84,6 +84,11 @@ def test_a_budget_holds_up_to_its_limit(judged, gate, spent):
     assert over.decided_by.is_overall and over.decided_by.breach.value == pytest.approx(spent)
 
 
+def test_an_overspent_budget_is_not_crowded_out_by_the_cases_reasons(judged):
+    parity = judged(dict.fromkeys("0123456789", SECOND * 2), max_changed_answers=0.5)
+    assert "10 of 10 cases" in parity.reasons[0] and "SNR" in parity.reasons[1]
+
+
 def test_both_budgets_must_hold(judged):
     parity = judged(flipped("19"), "0000000011", max_accuracy_drop=0, max_changed_answers=0.1)
     assert parity.verdict == "fail" and "2 of 10 cases" in parity.reasons[0]

@@ -54,10 +54,9 @@ def test_it_covers_the_true_change_in_word_error_rate(flipping):
 
 @pytest.mark.parametrize("cases", [1, 2, CASES, 5000])
 def test_it_has_a_width_though_no_case_flips_or_all_do(cases):
-    # With no flip, Tango's interval is z² / (n + z²) either way.
-    assert interval(0, 0, cases) == pytest.approx(
-        np.array([-1, 1]) * 3.8415 / (cases + 3.8415), 1e-4
-    )
+    # With no flip, Tango's interval is z² / (n + z²) either way, before its correction.
+    low, high = interval(0, 0, cases)
+    assert -low == high and 1 < high / (3.8415 / (cases + 3.8415)) < 1.1
     low, high = interval(0, cases, cases)
     assert pytest.approx(low) == -1 and low < high
 

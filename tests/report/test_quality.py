@@ -10,7 +10,7 @@ from exportproof.evidence.comparing import Limits, Side, compare
 from exportproof.judge.gates import gates_for
 from exportproof.records import files
 from exportproof.records.summary import Summary
-from exportproof.records.verdicts import Quality
+from exportproof.records.verdicts import Breach, Decider, Quality
 from exportproof.report.terminal import terminal_report
 from tests.project import Project
 from tests.report.examples import exportproof, row, summary
@@ -101,6 +101,16 @@ def test_a_run_that_computes_nothing_and_fails_still_adds_to_the_step_summary(st
     assert (outcome.status, outcome.computed) == (1, []), outcome.output
     ours = (study.results / "pull-request.md").read_text()
     assert page.read_text() == f"An earlier step.\n\n{ours}" and "1 of 10 cases" in ours
+
+
+def test_a_row_that_fails_a_numeric_gate_is_told_that_its_budget_does_not_replace_that():
+    def shown(gates, is_overall=False):
+        found = Decider("case", "a", breach=Breach("SNR (dB)", 5, 12), is_overall=is_overall)
+        failing = row(verdict="fail", gates=gates_for("int8", "float32", gates), decided_by=found)
+        return "numeric gates" in terminal_report(summary(failing), None)
+
+    budget = {"max_changed_answers": 0.1}
+    assert (shown(budget), shown(budget, True), shown({})) == (True, False, False)
 
 
 def regressions(old, new):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from exportproof.records.verdicts import Score
 
 Z = 1.959964
+# Counts are whole, so coverage dips at some rates. At 200 cases this lifts it from 93% to 94%.
+CONTINUITY = 0.1
 Interval = tuple[float, float]
 
 
@@ -53,7 +55,7 @@ def _upper(up: float, down: float, total: int) -> float:
         root = math.sqrt(max(0.0, slope**2 + 8 * total * down * change * (1 - change)))
         falls = (root - slope) / (4 * total)  # the likeliest share of steps down, given that change
         variance = total * (2 * falls + change * (1 - change))
-        if (total * change - up + down) ** 2 <= Z**2 * variance:
+        if max(0.0, total * change - up + down - CONTINUITY) ** 2 <= Z**2 * variance:
             low = change
         else:
             high = change

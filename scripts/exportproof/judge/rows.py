@@ -134,7 +134,10 @@ def _judge_calls(judge: Judge, run: Run, folders: RowFolders) -> Parity:
     cases = [result for result in results if result.kind == "case"]
     overall = (judge if fixture.reference else judge.without_budget).over_all(cases)
     metrics = overall.metrics | _argmax_metrics(cases) | loss.metrics
-    reasons += [*overall.problems, *loss.problems]
+    # An overspent budget comes first, or many cases' reasons would crowd it out.
+    at = 0 if judge.gates.has_budget else len(reasons)
+    reasons[at:at] = overall.problems
+    reasons += loss.problems
     warnings = [*overall.warnings, *warnings]
     decider = _decider(cases) or overall.decider or _decider(deciding)
     if mislabelled := _mislabelled(artifact, judge.gates):

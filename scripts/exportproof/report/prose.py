@@ -60,6 +60,7 @@ def remarks(row: Row) -> list[str]:
     sentences = [f"Warning: {warning}" for warning in row.warnings]
     if row.execution is None:
         return sentences
+    sentences += [wording.BESIDE_BUDGET] * wording.fails_beside_budget(row)
     if row.cuts:
         cuts = [f"{case} ({cut})" for case, cut in row.cuts.items()]
         sentences.append(f"Cut to fit: {wording.some(cuts, MOST_NAMED)}.")

@@ -67,7 +67,7 @@ def _table(summary: Summary) -> list[str]:
 def _caption(rows: Sequence[Row]) -> str:
     caption = "The error is the worst case's."
     if any(row.quality or wording.changed(row) for row in rows):
-        caption += " Figures about answers are over all cases, and a change is from the source."
+        caption += " Figures about answers are over all cases."
     if lower := {
         row.quality.title: 0 for row in rows if row.quality and row.quality.lower_is_better
     }:
@@ -91,9 +91,9 @@ def _items(summary: Summary) -> list[str]:
     order = list(urgency)
     items = []
     for sentence in sorted(kept, key=order.index):
-        names = wording.some(list(dict.fromkeys(said_of[sentence])), MOST_NAMED)
+        subject = wording.some(list(dict.fromkeys(said_of[sentence])), MOST_NAMED)
         clipped = sentence[:MOST_LETTERS] + "…" * (len(sentence) > MOST_LETTERS)
-        items.append(f"- {f'**{_text(names)}**: ' if names else ''}{_text(clipped)}")
+        items.append(f"- {f'**{_text(subject)}**: ' if subject else ''}{_text(clipped)}")
     return items + more
 
 
@@ -107,6 +107,8 @@ def _sentences(summary: Summary) -> Iterator[tuple[int, str, Row | None]]:
             is_new = kinds[kind] == 1 and not reason.endswith("see parity.json.")
             rank = OTHER_REASON if is_new else MORE_OF_THE_SAME
             yield FIRST_REASON if kinds.total() == 1 else rank, reason, row
+        if wording.fails_beside_budget(row):
+            yield DIAGNOSIS, wording.BESIDE_BUDGET, row
         if row.diagnosis:
             yield DIAGNOSIS, row.diagnosis, row
     for row in summary.rows:

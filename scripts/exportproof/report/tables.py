@@ -83,7 +83,7 @@ def quality(report: Report) -> Table:
         Column("", "Metric", value=lambda r, q: q.title),
         Column("lower_is_better"),
         Column("cases", "Labelled cases", number),
-        Column("reference", "Source", wording.score),
+        Column("reference", "Reference", wording.score),
         Column("port", "Port", wording.score),
         Column("change", "Change", wording.signed),
         Column("", "95% interval", wording.signed_interval, lambda r, q: q.ci95),
@@ -94,7 +94,7 @@ def quality(report: Report) -> Table:
     ]
     entries = [(row, row.quality) for row in report.summary.rows if row.quality]
     caption = (
-        "Over all cases that have a label. The change is the port's figure less the source's, and "
+        "Over all cases that have a label. The change is the port's less the reference's, and "
         "its interval is paired by case. Gained and lost count the cases where the port does "
         "better and worse."
     )

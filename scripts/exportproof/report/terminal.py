@@ -88,6 +88,8 @@ def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
             said[row.reasons] = row
             for reason in _first(row.reasons, MOST_REASONS):
                 yield from _wrapped(reason, 6, most_lines=4)
+            if wording.fails_beside_budget(row):
+                yield from _wrapped(wording.BESIDE_BUDGET, 6)
     found = row.quality
     if found and (found.gained or found.lost):
         yield from _wrapped(wording.quality(found), 6)

@@ -13,6 +13,7 @@ from exportproof.records.verdicts import Decider, Gates, Quality
 VERDICTS = ("pass", "fail", "error", "unchecked", "unavailable")
 MADE_UP = "seeded random numbers, and no real data"
 SEEDED = f"the cases are {MADE_UP}."
+BESIDE_BUDGET = "A budget allows changed answers, and no more: the numeric gates hold on each case."
 _STEERING = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -120,6 +121,13 @@ def decider(found: Decider) -> str:
         return place
     value = share(breach.value) if 0.99 < breach.value < 1 else number(breach.value)
     return f"{place}: {breach.measure} {value}, limit {breach.limit:.3g}"
+
+
+def fails_beside_budget(row: Row) -> bool:
+    """Whether a case misses a numeric gate, which its user may have taken the budget to replace."""
+    found = row.decided_by
+    is_numeric = found and found.kind == "case" and found.breach and not found.is_overall
+    return row.gates.has_budget and bool(is_numeric)
 
 
 def error(row: Row) -> str:
