@@ -61,6 +61,11 @@ def test_remote_code_is_pointed_out_but_not_trusted(project, init, capsys):
     assert "brings code" in capsys.readouterr().out
 
 
+def test_falling_back_to_tensors_says_what_is_left_unchecked(project, init, capsys):
+    tiny.bert(project.folder / "encoder")
+    assert init("encoder") == 0 and "nor its accuracy, is checked" in capsys.readouterr().out
+
+
 def test_function_is_found_from_the_configs_own_folder(project, init):
     project.write("nets.py", "raise SystemExit('init must not run this')")
     assert init("nets.py:build", "-o", "configs/nets.yaml") == 0

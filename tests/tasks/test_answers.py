@@ -51,6 +51,7 @@ def test_config_without_a_task_keeps_its_meaning_and_is_told_the_better_one(save
     unnamed.task_name = inferred
     (warning,) = unnamed.task.warnings
     assert f"`task: {task}`" in warning and ("No tokenizer" in warning) == (inferred == "tensors")
+    assert source.task.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -240,6 +241,20 @@ def test_ranking_row_that_is_unclear_is_refused(saved, case, said):
     task = Ranking(saved["ranking"])
     with pytest.raises(ExportproofError, match=said):
         task.encode(task.unpacked(case)[0], None)
+
+
+def test_port_that_loses_the_order_fails_its_row_and_the_report_shows_both_orders(saved, project):
+    project.write("port.py", "def load(_): return lambda inputs: [[0.0]]")
+    project.write("pairs.csv", "query,passage,label\nq,the film,1\nr,it,1\nq,not it,0\nr,and,0\n")
+    model = {"source": str(saved["ranking"]), "task": "ranking", "cases": "pairs.csv"}
+    model["artifacts"] = {"flat": {"python": "port.py:load", "precision": "int8"}}
+    project.configure({"m": model | {"gates": {"min_snr_db": -99}}}, backends=["python"])
+    row = project.compute().row("m/flat/python")
+    assert (row["verdict"], row["metrics"]["orders_equal"], row["warnings"]) == ("fail", 0, [])
+    assert [" no longer ranks " in reason for reason in row["reasons"]] == [True, True]
+    assert (row["quality"]["metric"], row["quality"]["cases"]) == ("MRR", 2)
+    page = (project.results / "report.html").read_text()
+    assert "the film" in page.partition("<span>Reference</span>")[2]
 
 
 @pytest.mark.parametrize("task", ["token-classification", "question-answering", "ranking"])

@@ -46,7 +46,8 @@ class ImageEmbedding(ImageTask):
 
     def compare(self, pair: Pair) -> Answer:
         # An ignored output may have any shape.
-        both = [n for n, a in pair.reference.items() if a.shape == np.shape(pair.port.get(n))]
+        shapes = {name: values.shape for name, values in pair.port.items()}
+        both = [name for name, values in pair.reference.items() if values.shape == shapes.get(name)]
         name = next(name for name in (PROJECTED, POOLED, FEATURES, *both) if name in both)
         (ours, origin), (theirs, _) = (_vectors(s[name], name) for s in (pair.reference, pair.port))
         cosines = row_cosines(ours, theirs)

@@ -163,7 +163,7 @@ def _passages(case: Case) -> list[tuple[str, Any]] | None:
     if passages in (None, ""):
         return None
     if isinstance(passages, dict):  # as MS MARCO has them
-        passages, labels = passages.get("passage_text"), passages.get("is_selected")
+        passages, labels = map(passages.get, ("passage_text", "is_selected"))
     if not (isinstance(passages, list) and passages and all(type(p) is str for p in passages)):
         raise ExportproofError(f"{place(case)}: `passages` must be a list of one or more texts.")
     if labels in (None, "") and case.label is None:

@@ -101,9 +101,8 @@ class TokenClassification(TextTask):
         sides = [list(map(found, top.tolist())) for top in pair.top(output)]
         wanted, given = (side[first_difference(*sides)] for side in sides)
         tagged = np.array([word.token for word in words if word.token is not None], int)
-        metrics, problems = probability_check(
-            *(softmax(side[output][:, tagged]) for side in (pair.reference, pair.port)), pair.gates
-        )
+        ours, theirs = (softmax(side[output][:, tagged]) for side in (pair.reference, pair.port))
+        metrics, problems = probability_check(ours, theirs, pair.gates)
         extra, lost = sorted({*given} - {*wanted}), sorted({*wanted} - {*given})
         change = f"the port finds {shown(extra)}, where the reference finds {shown(lost)}"
         changes = () if wanted == given else (change,)
