@@ -119,3 +119,12 @@ def test_subfolders_that_are_no_classes_can_go_unlabelled(tmp_path):
         (tmp_path / speaker / "1.wav").touch()
     cases = read_cases(tmp_path, Selection((("label", None),)))
     assert [(case.name, case.label) for case in cases] == [("1", None), ("1-2", None)]
+
+
+def test_sentence_is_the_text_beside_its_tokens_and_a_mapped_question_keeps_its_context(tmp_path):
+    file = tmp_path / "cases.csv"
+    file.write_text("sentence,tokens,q,context\nA cat,A|cat,Who?,Tom\n")
+    assert read_cases(file)[0].text == "A cat"
+    file.write_text("q,context\nWho?,Tom\n")
+    (case,) = read_cases(file, Selection((("text", "q"),)))
+    assert (case.text, case.fields["text_pair"]) == ("Who?", "Tom")

@@ -1,5 +1,6 @@
 """`exportproof.check` and the command. A call starts torch afresh, so each test makes few."""
 
+import importlib
 import os
 import random
 import re
@@ -7,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections import UserDict
+from collections.abc import Mapping
 
 import numpy as np
 import onnxruntime
@@ -163,6 +166,49 @@ def test_a_copy_called_by_names_answers_as_the_module_does(tmp_path, build, case
     assert torch.equal(Task().reference(copied, to_tensors(arrays)), module(*case))
 
 
+def test_a_copy_has_the_users_modules_and_cached_functions_as_they_are_now(project, monkeypatch):
+    project.write("knobs.py", "import functools\nA = B = 2\nb = functools.cache(lambda: B)")
+    monkeypatch.syspath_prepend(project.folder)
+    monkeypatch.setitem(sys.modules, "knobs", knobs := importlib.import_module("knobs"))
+    knobs.A, knobs.B, cached = 3, 5, knobs.b
+
+    class Late(torch.nn.Module):
+        def forward(self, x):
+            import knobs
+
+            return x * knobs.A * cached()
+
+    copying.save(Late(), None, project.folder)
+    del sys.modules["knobs"]
+    assert copying.load(str(project.folder / "module.pt"), [])(1) == 15
+
+
+class Two(torch.nn.Module):
+    def forward(self, x, y=0):
+        return (x["a"] if isinstance(x, Mapping) else x) - y
+
+
+@pytest.mark.parametrize(
+    ("case", "names"),
+    [
+        (({"a": X}, {}), ["x_a"]),
+        ((X, {"y": X}), ["x", "y"]),
+        ({"y": X, "x": X}, ["x", "y"]),
+        ((UserDict(a=X),), ["x_a"]),
+    ],
+)
+def test_inputs_are_taken_as_torchs_exporter_takes_them(tmp_path, case, names):
+    examples = Examples(case, Two())
+    arrays = load_arrays(examples.save(tmp_path / "cases") / "example-1.npz")
+    assert list(arrays) == names
+    assert examples.form.call(Two(), to_tensors(arrays)).shape == X.shape
+
+
+def test_nested_inputs_reach_a_source_that_is_not_in_memory(tmp_path):
+    arrays = load_arrays(Examples(({"a": X}, X), None).save(tmp_path / "cases") / "example-1.npz")
+    assert not Task().reference(Two(), to_tensors(arrays)).any()
+
+
 def test_a_tuple_reaches_a_source_that_is_not_in_memory(tmp_path):
     arrays = load_arrays(Examples((X,), None).save(tmp_path / "cases") / "example-1.npz")
     module = Product().eval()
@@ -198,10 +244,12 @@ def test_a_module_as_a_port_runs_in_eval_mode_and_keeps_its_own():
     assert module.drop.training
 
 
-def test_only_a_tuples_outputs_are_paired_in_order():
+def test_outputs_go_by_order_only_for_a_tuple_or_where_names_are_not_asked_for():
     port = {"add": np.zeros(1), "relu": np.ones(1)}
     assert paired(dict.fromkeys(["output_0", "output_1"], WEIGHT), port)["output_1"] == 1
     assert paired(dict.fromkeys(["start", "end"], WEIGHT), port) == port
+    assert paired(dict.fromkeys(["start", "end"], WEIGHT), port, by_name=False)["end"] == 1
+    assert paired(dict.fromkeys(["relu", "end"], WEIGHT), port, by_name=False) == port
 
 
 def holding(value):

@@ -148,6 +148,12 @@ def test_a_row_with_no_reference_stays_unchecked(judged, budget):
     assert judged(more={"reference": None}, **budget).verdict == "unchecked"
 
 
+def test_labels_that_name_no_class_are_said_to_be_in_no_figure(judged):
+    parity = judged(labels="00xx ")
+    assert parity.quality.cases == 2
+    assert 'such as "x", are in no figure (2)' in parity.warnings[0]
+
+
 def test_what_a_budget_leaves_out_or_replaces_is_said(judged):
     more = {"skipped": (Skipped("long", "case", "it does not fit"),)}
     skipped, replaced = judged(more=more, max_changed_answers=0.5, min_agreement=0.99).warnings

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from exportproof.records.artifacts import Repair
 from exportproof.records.fixtures import Skipped
+from exportproof.records.verdicts import NOT_CHECKED
 from exportproof.report.terminal import terminal_report
 from tests.project import ROOT
 from tests.report.examples import row, summary, timing
@@ -65,3 +66,9 @@ def test_the_last_step_imports_nothing_heavy():
         [sys.executable, "-c", code], cwd=ROOT / "scripts", capture_output=True, timeout=60
     )
     assert done.stdout == b"set()\n"
+
+
+def test_an_output_that_was_not_checked_is_said_with_the_verdict():
+    notes = ("Its graph is a.onnx.", f'The port does not give "pooled", {NOT_CHECKED}.')
+    text = terminal_report(summary(row(notes=notes)), None)
+    assert notes[1] in text and notes[0] not in text

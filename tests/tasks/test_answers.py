@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 import transformers
 
+from exportproof.cases.reading import read_cases
+from exportproof.cases.selection import Selection
 from exportproof.errors import ExportproofError
 from exportproof.judge.gates import DEFAULTS
 from exportproof.sources.inference import best_task, infer_task
 from exportproof.tasks import Case, Pair, Score
+from exportproof.tasks.loading import make_task
 from exportproof.tasks.question_answering import QuestionAnswering
 from exportproof.tasks.ranking import Ranking
 from exportproof.tasks.source import Source
@@ -293,3 +296,9 @@ def test_pooler_that_was_never_trained_is_left_out_and_clip_gives_its_projection
         source = source_of(tiny.save(tiny.dinov2(tmp_path / output), build), "image-embedding")
         assert list(source.run(source.task.example(source.task.cases()[0], None))) == [output]
         assert len(source.task.warnings) == (output == "image_embeds")
+
+
+def test_a_sample_of_rows_may_not_part_a_querys_passages(project):
+    file = project.write("cases.csv", "query,passage\n" + "a,b\n" * 3)
+    with pytest.raises(ExportproofError, match="would part the passages"):
+        make_task("ranking").unpacked(read_cases(file, Selection(count=2))[0])

@@ -53,7 +53,7 @@ def find_roles(entry: CaseEntry, given: Columns) -> dict[str, str]:
         _take_transcript(row)  # the class of a recording is its language or its speaker
     else:
         row.take_marked("label")
-        if "image" not in row.found and row.free.keys().isdisjoint(WHOLE_INPUTS):
+        if "image" not in row.found:
             _take_texts(row)
     for role in INPUT_KEYS:
         if (column := given.get(role)) and role not in row.found:
@@ -86,6 +86,10 @@ class _Roles:
 
 
 def _take_texts(row: _Roles) -> None:
+    if not row.free.keys().isdisjoint(WHOLE_INPUTS):  # beside which a `question` is no text
+        return row.take("text", "sentence")
+    if row.given.get("text") and "text_pair" not in row.free:
+        row.take("text_pair", "context", "passage")
     for first, second in PAIRS:
         if row.has(second):
             row.take("text", first)

@@ -12,6 +12,7 @@ from exportproof.cases.entries import quoted
 from exportproof.errors import ExportproofError
 
 T = TypeVar("T")
+A_SAMPLE = "The cases are a sample"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Selection:
         drawn = heapq.nsmallest(self.count, numbered, key=lambda _: lot())
         total = next(numbers) - 1
         warning = (
-            f"The cases are a sample of {len(drawn):,} out of {total:,} (seed {self.seed}). "
+            f"{A_SAMPLE} of {len(drawn):,} out of {total:,} (seed {self.seed}). "
             "The others were not checked."
         )
         return sorted(drawn, key=lambda pair: pair[0]), (warning,) if total > len(drawn) else ()

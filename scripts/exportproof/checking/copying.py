@@ -6,14 +6,15 @@ Their files may have been edited since they were imported, and a notebook's have
 
 import contextlib
 import copy
+import dis
 import io
 import pickle
 import sys
 import threading
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -31,6 +32,7 @@ from exportproof.checking.copying import load
 build = partial(load, {file!r}, {path!r})
 """
 LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+CACHED = type(lru_cache(len))
 OF_THE_IMPORT = ("__builtins__", "__loader__", "__spec__")
 
 
@@ -46,10 +48,12 @@ def eager(source: Any) -> nn.Module:
 def save(module: nn.Module, form: Form | None, folder: Path) -> str:
     """Returns the `source` that builds the copy."""
     file, builder = folder / "module.pt", folder / "module.py"
-    pickling: Any = SimpleNamespace(__name__="cloudpickle", Pickler=_Pickler)
+    imported: list[ModuleType] = []  # it is filled as the module is pickled, and so comes last
+    pickler = type("Pickler", (_Pickler,), {"imported": imported})
+    pickling: Any = SimpleNamespace(__name__="cloudpickle", Pickler=pickler)
     try:
         with _users_code_by_value():
-            torch.save((module, form), file, pickling, pickle.HIGHEST_PROTOCOL)
+            torch.save((module, form, imported), file, pickling, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
         raise ExportproofError(
             f"The module cannot be copied to the process that checks it ({describe(error, 200)}). "
@@ -63,7 +67,8 @@ def save(module: nn.Module, form: Form | None, folder: Path) -> str:
 
 def load(file: str, path: list[str]) -> nn.Module:
     sys.path += [entry for entry in path if entry not in sys.path]
-    module, form = torch.load(file, map_location="cpu", weights_only=False)  # we have just saved it
+    module, form, imported = torch.load(file, "cpu", weights_only=False)  # we have just saved it
+    sys.modules.update({own.__name__: own for own in imported})
     if form is None or (form.is_plain and not form.args):  # as the workflow calls it
         return module
     if isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
@@ -96,9 +101,15 @@ class _Holder(nn.Module):
 
 
 class _Pickler(cloudpickle.Pickler):
+    imported: list[ModuleType]  # the user's modules that a function imports only when it runs
+
     def reducer_override(self, value: Any) -> Any:
         """For what is common in a model, and refuses to be pickled."""
         kind = type(value)
+        if kind is FunctionType:
+            self.imported += [own for own in _imports_of(value) if own not in self.imported]
+        if kind is CACHED and _is_own(value.__module__):  # which would be pickled by its name
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if kind in LOCKS:
             return LOCKS[kind], ()
         if issubclass(kind, torch.jit.ScriptModule):
@@ -110,6 +121,29 @@ class _Pickler(cloudpickle.Pickler):
             names = {name: item for name, item in vars(value).items() if name not in OF_THE_IMPORT}
             return ModuleType, (value.__name__,), names
         return super().reducer_override(value)
+
+
+def _imports_of(function: FunctionType) -> Iterator[ModuleType]:
+    code = function.__code__
+    if _is_own(function.__module__) and "IMPORT_NAME" in (
+        op.opname for op in dis.get_instructions(code)
+    ):
+        words = {word for name in code.co_names for word in name.split(".")}
+        for name, module in list(sys.modules.items()):
+            if (
+                name.rpartition(".")[2] in words
+                and type(module) is ModuleType
+                and _is_users(module)
+            ):
+                yield module
+
+
+def _is_own(name: str) -> bool:
+    return name not in sys.modules or name == "__main__" or _is_users(sys.modules[name])
+
+
+def _cached(function: Any, settings: dict[str, Any]) -> Any:
+    return lru_cache(**settings)(function)
 
 
 def _script(saved: bytes) -> nn.Module:

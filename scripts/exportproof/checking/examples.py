@@ -1,6 +1,8 @@
 """Example inputs in memory, as case files and the way to call a module with them."""
 
+import copy
 import inspect
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,18 +87,27 @@ class Examples:
             arrays[name] = _array(leaf)
             return Slot(name)
 
-        if isinstance(case, Mapping):
-            form = Form((), _mapped(dict(case), "", take))
-        else:
-            args = case if isinstance(case, tuple | list) else (case,)
-            named = zip(self._names(len(args)), args, strict=False)
-            form = Form(tuple(_mapped(value, name, take) for name, value in named), {})
+        args, kwargs = self._arguments(case)
+        named = zip(self._names(len(args)), args, strict=False)
+        positional = tuple(_mapped(value, name, take) for name, value in named)
+        form = Form(positional, _mapped(kwargs, "", take))
         if not arrays:
             raise ExportproofError(
                 "A case holds no tensor. Give a tuple or a dict of tensors, a list of those, or "
                 "the path of a file of cases."
             )
         return form, arrays
+
+    def _arguments(self, case: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """As torch.onnx.export takes them. Keywords come in forward()'s order, as in its graph."""
+        names = list(self._names(0))
+        args = tuple(case) if isinstance(case, tuple | list) else (case,)
+        last = args[-1] if args else None
+        if not isinstance(last, Mapping):
+            return args, {}
+        if last is not case and not last.keys() <= {*names[len(args) - 1 :]}:
+            return args, {}
+        return args[:-1], {name: last[name] for name in (*names, *last) if name in last}
 
     def _names(self, count: int) -> Iterator[str]:
         """Those of forward()'s arguments, as an exporter gives them to the graph's inputs."""
@@ -115,6 +126,10 @@ def _mapped(value: Any, name: str, change: Any) -> Any:
     def part(key: object, item: Any) -> Any:
         return _mapped(item, f"{name}_{key}" if name else str(key), change)
 
+    if isinstance(value, UserDict):  # as a tokenizer gives, whose keys are attributes too
+        same = copy.copy(value)
+        same.data = _mapped(value.data, name, change)
+        return same
     if isinstance(value, Mapping):
         return {key: part(key, item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -1,7 +1,6 @@
 """From a request to a plan, by way of the config that the user would have written."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -11,7 +10,9 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from exportproof.cache.digests import files_under
+from exportproof.cases.case import Case
 from exportproof.cases.embedded import Media
+from exportproof.cases.entries import plain_key
 from exportproof.cases.reading import iter_cases
 from exportproof.cases.selection import EVERYTHING
 from exportproof.checking.request import Port, Request
@@ -68,6 +69,8 @@ class Draft:
 
     def plan(self) -> Plan:
         model = self._model | {"artifacts": self._artifacts()}
+        if isinstance(gates := model.get("gates", {}), dict):  # a quick export makes its names up
+            model["gates"] = {"output_names": False} | gates
         formats = {format_of(entry.get("path", "")) for entry in model["artifacts"].values()}
         # The source against itself would cost another start of torch, and show nothing.
         backends = [
@@ -81,10 +84,15 @@ class Draft:
 
     def _set_task(self, task: str) -> None:
         """Tensors go to the model as they are, and one in memory cannot be made to generate."""
+        first = _first_case(self._model.get("cases"))
         if task == ANY_TASK:
             self.notes.append(f"No other task than {task} is known to fit, so {LEFT_UNCHECKED}.")
-        elif TASKS[task].cases != TASKS[ANY_TASK].cases and _are_tensors(self._model.get("cases")):
+        elif TASKS[task].cases != TASKS[ANY_TASK].cases and first and first.tensors:
             task = ANY_TASK
+        elif (
+            task == "ranking" and first and not (self._model.get("columns") or _has_passages(first))
+        ):
+            task = "text-classification"  # one score for one text, as a reward model gives
         elif self._settings and (generates(task) or task == "embedding"):
             self.notes.append(
                 f"A module in memory is checked as bare tensors. To check it as {task}, save it "
@@ -212,10 +220,14 @@ class Draft:
         return Snapshot(HubRepo(repo, revision, "pin.json"), self.folder)
 
 
-def _are_tensors(cases: str | None) -> bool:
+def _first_case(cases: str | None) -> Case | None:
     with suppress(ExportproofError):  # the config's own check says it better
-        found = (
-            iter_cases(Path(cases).expanduser(), EVERYTHING, Media(unpacks=False)) if cases else ()
-        )
-        return any(case.tensors for case in itertools.islice(found, 1))
-    return False
+        if cases:
+            return next(
+                iter_cases(Path(cases).expanduser(), EVERYTHING, Media(unpacks=False)), None
+            )
+    return None
+
+
+def _has_passages(case: Case) -> bool:
+    return any(plain_key(key) in ("text_pair", "passages") for key in case.fields)

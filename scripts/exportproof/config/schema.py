@@ -109,6 +109,7 @@ class GatesConfig(Section):
     min_quantisation_snr_db: Number | None = None
     max_quantisation_error: Limit | None = None
     exact: bool | None = None
+    output_names: bool | None = None
     max_mean_kl: Limit | None = None
     max_p99_kl: Limit | None = None
     max_accuracy_drop: Share | None = None

@@ -138,7 +138,7 @@ def _slack(gates: Gates) -> dict[str, float]:
     limits = dataclasses.asdict(gates)
     if gates.min_quantisation_snr_db is None:
         limits["min_quantisation_snr_db"] = DEFAULTS["quantised"].min_snr_db
-    slack = {"exact": float(not gates.exact)}
+    slack = {name: float(not limits[name]) for name in ("exact", "output_names")}
     for name, limit in limits.items():
         if name.startswith(("min_", "max_")) or name in ("atol", "rtol"):
             slack[name] = math.inf if limit is None else -limit if name[:4] == "min_" else limit

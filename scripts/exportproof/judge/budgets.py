@@ -81,6 +81,12 @@ class AllAnswers:
         answers = {case.name: case.answer for case in cases if case.answer and self.is_whole}
         self.told = {n: a.is_changed for n, a in answers.items() if a.is_changed is not None}
         self.scores = {name: answer.scores for name, answer in answers.items() if answer.scores}
+        labelled = (case.answer for case in cases if case.answer and not case.cut)
+        self.unscored = [
+            answer.label
+            for answer in labelled
+            if answer.label and not answer.scores and answer.is_changed is not None
+        ]
         self.gains: dict[str, float] = {}
         self.quality = self._quality()
 
@@ -103,6 +109,11 @@ class AllAnswers:
                     f"({spent.breach.limit:g}) holds beyond these cases: the "
                     f"{spent.breach.measure} may be from {low:.2g} to {high:.2g}. Give more cases."
                 )
+        if self.unscored:
+            yield (
+                f'Labels that the task could not score, such as "{self.unscored[0][:60]}", are in '
+                f"no figure ({len(self.unscored):,}). A label must name one of the model's answers."
+            )
         if spendings and skipped:
             yield f"The budget says nothing of the cases that were skipped ({skipped:,})."
         if spendings and "min_agreement" in self.gates.written:

@@ -18,7 +18,14 @@ from exportproof.judge.steps import compared, joined, judge_steps
 from exportproof.judge.ties import nearest_reference
 from exportproof.judge.tokens import AllTokens, judge_tokens
 from exportproof.records.fixtures import FORCED, Fixture, OutputRule, Sample
-from exportproof.records.verdicts import Decider, Gates, OutputResult, Quality, SampleResult
+from exportproof.records.verdicts import (
+    NOT_CHECKED,
+    Decider,
+    Gates,
+    OutputResult,
+    Quality,
+    SampleResult,
+)
 from exportproof.registry import TASKS
 
 SINGLE = "output"
@@ -122,7 +129,7 @@ class Judge:
         warnings += [*_on_random(results), *_on_strays(strays)]
         absent = (name for name in reference if name not in expected and name not in port)
         notes = self.unless_ignored(
-            {name: f'The port does not give "{name}", so that was not checked.' for name in absent}
+            {name: f'The port does not give "{name}", {NOT_CHECKED}.' for name in absent}
         )
 
         answer = None
@@ -200,7 +207,12 @@ class Judge:
             port = compared(episode, reference, port)
         owed, port = self.task.shared(reference, port)
         expected = {n: e for n, e in expected.items() if n in owed} or expected
-        port = as_the_source(self.fixture.reading, owed, paired(owed, port), self.gates.precision)
+        port = as_the_source(
+            self.fixture.reading,
+            owed,
+            paired(owed, port, self.gates.output_names),
+            self.gates.precision,
+        )
         if episode and not episode.generates:
             states = {name.partition("/")[2] for name in episode.carried}
             for name in expected.keys() & port.keys():
@@ -262,12 +274,13 @@ class Judge:
         ]
 
 
-def paired(reference: Arrays, port: Arrays) -> dict[str, Array]:
+def paired(reference: Arrays, port: Arrays, by_name: bool = True) -> dict[str, Array]:
     """The port's outputs under the reference's names, and in its way of writing them."""
     port = dict(port)
     # Where the source returns a tuple, an exporter makes names up.
     is_tuple = list(reference) == [f"{SINGLE}_{index}" for index in range(len(port))]
-    if len(reference) == len(port) == 1 or (is_tuple and reference.keys().isdisjoint(port)):
+    in_order = len(port) == 1 or ((is_tuple or not by_name) and reference.keys().isdisjoint(port))
+    if len(reference) == len(port) and in_order:
         port = dict(zip(reference, port.values(), strict=True))
     for name in reference.keys() & port.keys():
         ours, theirs = reference[name], port[name]

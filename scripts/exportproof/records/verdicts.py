@@ -8,6 +8,7 @@ from exportproof.records.runs import Execution
 
 Verdict = Literal["pass", "fail", "error", "unavailable", "unchecked"]
 Fidelity = Literal["exact", "approximate"]
+NOT_CHECKED = "so that was not checked"  # a note that ends so is shown with the verdict
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Gates:
     # Budgets over all cases, in place of equal answers and of the argmax gate on each case.
     max_accuracy_drop: float | None = None
     max_changed_answers: float | None = None
+    output_names: bool = True  # False: outputs that have none of the right names go by their order
 
     @property
     def has_budget(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from exportproof.records.summary import Row, Summary
+from exportproof.records.verdicts import NOT_CHECKED
 from exportproof.report import units, wording
 
 WIDTH = 100
@@ -118,6 +119,8 @@ def left_out(rows: Sequence[Row]) -> Iterator[str]:
     for title, cases in (("Cut to fit", cuts), ("Skipped", skipped), ("Probes left out", unprobed)):
         if distinct := list(dict.fromkeys(cases)):
             yield f"{title}: {wording.some(distinct, MOST_NOTES)}."
+    notes = (note for row in rows for note in row.notes if note.endswith(f"{NOT_CHECKED}."))
+    yield from _first(list(dict.fromkeys(notes)), MOST_NOTES)
     if any(row.seeded for row in rows):
         yield f"Seeded: {wording.SEEDED}"
     if any(row.is_modelled for row in rows):

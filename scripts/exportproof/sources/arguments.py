@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # By input: the argument that it goes into, and then its key or index at each level.
 Routes = Mapping[str, tuple[str, ...]]
 CONTAINER = re.compile("dict|mapping|list|tuple|sequence", re.IGNORECASE)
+ITEM = re.compile(r"args_(\d+)(?:_(.+))?")  # of a tuple of arguments, or a part of one
 DEEPER = re.compile(r"__|\.")  # a key may have a single _ of its own, and Core ML takes no dot
 
 
@@ -49,8 +50,9 @@ def _routes(forward: Callable[..., object], names: tuple[str, ...]) -> Routes | 
     free = sorted(named.keys() - {*names}, key=len, reverse=True)
     missing = [named[name] for name in free if named[name].default is inspect.Parameter.empty]
     strangers = [name for name in names if name not in named]
-    if strangers == [f"args_{index}" for index in range(len(names))] and len(names) <= len(named):
-        return {name: (own,) for name, own in zip(names, named, strict=False)}  # a tuple's items
+    items = [m for name in strangers if (m := ITEM.fullmatch(name)) and int(m[1]) < len(named)]
+    if items and len(items) == len(names):
+        return {m[0]: ([*named][int(m[1])], *(DEEPER.split(m[2]) if m[2] else ())) for m in items}
     if not strangers or (not missing and any(p.kind is p.VAR_KEYWORD for p in parameters)):
         return None
     routes: dict[str, tuple[str, ...]] = {name: (name,) for name in names}

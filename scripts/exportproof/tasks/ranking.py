@@ -14,12 +14,13 @@ import numpy as np
 from exportproof.arrays import Array
 from exportproof.cases.case import Case
 from exportproof.cases.entries import excerpt, plain_key
+from exportproof.cases.selection import A_SAMPLE
 from exportproof.errors import ExportproofError
 from exportproof.judge.allowances import tie_width
 from exportproof.judge.answers import Pair
 from exportproof.judge.metrics import sigmoid
 from exportproof.records.fixtures import OutputRule
-from exportproof.records.verdicts import Answer, Score
+from exportproof.records.verdicts import NOT_CHECKED, Answer, Score
 from exportproof.tasks.classification import logit_rows, probability_check
 from exportproof.tasks.fields import place, structured_field
 from exportproof.tasks.protocol import Encoded
@@ -50,6 +51,11 @@ class Ranking(SequenceTask):
 
     def unpacked(self, case: Case) -> list[Case]:
         if (listed := _passages(case)) is None:
+            if any(warning.startswith(A_SAMPLE) for warning in case.warnings):
+                raise ExportproofError(
+                    "`sample` draws rows, and would part the passages of a query. Give each query "
+                    "one row, with a list of `passages`, or remove `sample`."
+                )
             return [case]
         rest = {k: v for k, v in case.fields.items() if plain_key(k) not in LISTS}
         return [
@@ -122,7 +128,7 @@ def _ranked(pairs: Sequence[Scored]) -> list[Answer]:
         for n, pair in enumerate(pairs)
     ]
     if len(pairs) == 1:
-        note = "it is the only passage of its query, so no order was checked"
+        note = f"a query of one passage has no order, {NOT_CHECKED}"
         return [dataclasses.replace(answers[0], note=note)]
 
     def shown(order: Array, side: int) -> str:

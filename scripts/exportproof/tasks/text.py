@@ -95,7 +95,7 @@ class TextTask(Task):
         if None in texts:
             raise ExportproofError(
                 f"{case.origin or case.name} has no `{names[texts.index(None)]}`, which this task "
-                "needs. If its column has another name, give that under `columns`."
+                "needs. If it has another name, say so, as in `columns: {text: a, text_pair: b}`."
             )
         return list(map(str, texts))
 

@@ -201,7 +201,7 @@ class Checks:
 
     def _outputs(self, port: Port, inputs: Arrays, reference: Arrays) -> dict[str, Array]:
         try:
-            return paired(reference, port(inputs))
+            return paired(reference, port(inputs), self.judge.gates.output_names)
         except ExportproofError:  # the judge then finds every output missing
             return {}
 
