@@ -12,10 +12,12 @@ from collections import UserDict
 from collections.abc import Mapping
 
 import numpy as np
+import onnx
 import onnxruntime
 import psutil
 import pytest
 import torch
+from onnx import helper
 
 import exportproof
 from exportproof.arrays import load_arrays
@@ -36,6 +38,14 @@ from tests.tasks import tiny
 from tests.workflow.tiny import noise
 
 GAIN = 1.0
+TWO_OUTPUTS = """
+import torch
+
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return {"first": x.abs(), "second": -2 * x}
+"""
 X = torch.from_numpy(noise(1, 3, 16))
 
 
@@ -134,6 +144,22 @@ def test_a_later_call_sees_what_has_changed_in_memory(checked, tmp_path, monkeyp
     assert verdicts(exportproof.check(module, file, backends=["onnxruntime"])) == {
         "model/onnxruntime": "fail"
     }
+
+
+def test_outputs_that_go_by_order_are_diagnosed_too(project):
+    project.write("nets.py", TWO_OUTPUTS)
+    project.case("cases/a.npz", x=X.numpy())
+    nodes = [helper.make_node("Abs", ["x"], ["y"]), helper.make_node("Neg", ["x"], ["z"])]
+    values = [helper.make_tensor_value_info(name, 1, X.shape) for name in "xyz"]
+    graph = helper.make_graph(nodes, "g", values[:1], values[1:])
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(
+        helper.make_model(graph, opset_imports=opsets, ir_version=9), project.folder / "a.onnx"
+    )
+    model = {"source": "nets.py:Net", "cases": "cases", "artifacts": {"a": {"path": "a.onnx"}}}
+    project.configure({"m": model | {"gates": {"output_names": False}}}, backends=["onnxruntime"])
+    row = project.compute().row("m/a/onnxruntime")
+    assert row["verdict"] == "fail" and '"second" is off by 50%' in row["diagnosis"]
 
 
 class Awkward(torch.nn.Module):

@@ -36,6 +36,7 @@ class FailingRow:
         folders: RowFolders,
         source: Source,
         timeout: float,
+        output_names: bool = True,
     ):
         self.folders, self.source, self.timeout = folders, source, timeout
         self.row = Launcher(backend, folders.fixture, folders.artifact, source.checkpoint)
@@ -45,6 +46,7 @@ class FailingRow:
         self.run = files.read(folders.run / "run.json", Run)
         self.generates = bool(self.row.fixture.episode and self.row.fixture.episode.generates)
         gates = gates_for(self.row.port.precision, backend.options.dtype, {}, self.generates)
+        gates = dataclasses.replace(gates, output_names=output_names)
         self.judge = Judge(self.row.fixture, gates, rules, source.task)
         self.held = held_precision(artifact, gates)
 

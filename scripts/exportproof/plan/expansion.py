@@ -205,7 +205,10 @@ class ModelSteps:
             "run": Need(f"qualify/{row}", "origin"),
             "parity": Need(f"parity/{row}", "doubt"),
         }
-        spec = DiagnoseSpec(self.model.spec, self._backend(artifact, backend), self.model.outputs)
+        by_name = self._gates(artifact, backend.options.dtype).output_names
+        spec = DiagnoseSpec(
+            self.model.spec, self._backend(artifact, backend), self.model.outputs, by_name
+        )
         formats, tracer = _formats(artifact), backend.runtime.tracer
         # A tracer runs parts of the graph again, on the runtime that any host has.
         others = (name for f in formats if f.runtime for name in RUNTIMES[f.runtime].packages)

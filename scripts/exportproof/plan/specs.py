@@ -36,6 +36,7 @@ class DiagnoseSpec(Struct, frozen=True, tag="diagnose"):
     model: ModelSpec
     backend: BackendSpec
     outputs: dict[str, OutputRule]
+    output_names: bool  # the one gate that says what is compared with what
 
 
 class BenchmarkSpec(Struct, frozen=True, tag="benchmark"):

@@ -16,5 +16,6 @@ def run(spec: DiagnoseSpec, job: Job) -> None:
         folders,
         Source(spec.model, job.optional("checkpoint")),
         job.timeout,
+        spec.output_names,
     )
     files.write(job.out / "diagnosis.json", row.diagnosis(scratch=job.out))
