@@ -37,6 +37,7 @@ dependencies:
       - pydantic==2.14.4
       - pyyaml==6.0.5
       - safetensors==0.8.0
+      - scipy==1.17.1
       - sentencepiece==0.2.3
       - soundfile==0.14.0
       - soxr==1.2.0

@@ -164,7 +164,7 @@ RUNTIMES = {
     ),
     "mlx": RuntimeEntry(
         "backends.mlx",
-        ("mlx", "onnx"),
+        ("mlx", "onnx", "scipy"),
         formats=("onnx", "gguf"),
         imports=("mlx", "onnx"),
         options={"threads": THREADS, "dtype": DTYPE},
@@ -174,7 +174,7 @@ RUNTIMES = {
     ),
     "mlx-lm": RuntimeEntry(
         "backends.mlx_lm",
-        ("mlx-lm", "mlx"),
+        ("mlx-lm", "mlx", "scipy"),
         formats=("mlx",),
         imports=("mlx", "mlx_lm"),
         unused=("mlx_lm.generate", "mlx_lm.tokenizer_utils", "huggingface_hub"),

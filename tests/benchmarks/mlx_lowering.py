@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.mlx_lowering [--threads 1] [--rounds 5] [--exports FOLDER] [MODEL…]
 
-Each side runs in fresh processes, in turns: a preloaded OpenBLAS must not reach torch.
+Each side runs in fresh processes, in turns.
 """
 
 import argparse

@@ -19,9 +19,9 @@ def load(port: Port, options: BackendOptions) -> Session:
 class MlxSession(Session):
     def __init__(self, port: Port, options: BackendOptions):
         mx.reset_peak_memory()
+        prepare(mx.default_device())
         self._executor = MlxExecutor(port.path, dtype=options.dtype)
         self._dtype = options.dtype
-        prepare(self._executor.device)
 
     def bind(self, inputs: Arrays) -> Callable[[], Any]:
         return self._executor.bind(inputs)

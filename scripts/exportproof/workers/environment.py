@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import ModuleType
 
 from exportproof import parts, registry
 from exportproof.records.runs import BackendOptions
@@ -18,22 +19,24 @@ HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def environment(options: BackendOptions, timed: bool) -> dict[str, str]:
+    module = _module_of(options.runtime)
     threads = dict.fromkeys(THREAD_VARIABLES, str(options.threads))
     return {
         **({} if timed else HUGE_PAGES),
         **os.environ,
         **threads,
-        **_of_runtime(options.runtime),
+        **(module.environment() if module else {}),
     }
 
 
 def preloads(runtime: str) -> tuple[Path, ...]:
-    """The system's libraries that a runtime is given. They change its results and its speed."""
-    return tuple(
-        Path(name) for name in _of_runtime(runtime).get("LD_PRELOAD", "").split(":") if name
-    )
+    """The libraries that may stand in for a runtime's own. They change its results and speed."""
+    if (module := _module_of(runtime)) is None:
+        return ()
+    users = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    return (*map(Path, users), *module.libraries())
 
 
-def _of_runtime(runtime: str) -> dict[str, str]:
-    module = registry.RUNTIMES[runtime].environment
-    return parts.module(module).environment() if module else {}
+def _module_of(runtime: str) -> ModuleType | None:
+    name = registry.RUNTIMES[runtime].environment
+    return parts.module(name) if name else None

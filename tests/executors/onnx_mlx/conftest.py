@@ -2,7 +2,10 @@ from contextlib import nullcontext
 
 import pytest
 
+from exportproof.backends import mlx_blas
 from tests.executors.onnx_mlx.graphs import gpu_branches
+
+mlx_blas.adopt()  # as in our workers
 
 
 @pytest.fixture(params=[nullcontext, gpu_branches], ids=["default", "gpu-branches"])

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from exportproof.arrays import Array
+from exportproof.backends import mlx_blas
 from exportproof.backends.loading import read_inputs
 from exportproof.diagnose.trace import Trace, Values
 from exportproof.workers.assignment import Assignment, serve
@@ -30,6 +31,7 @@ def _keep_values(row: Assignment, inputs: str, folder: str) -> None:
         for name, value in outputs.items():
             values[name] = value
 
+    mlx_blas.adopt()
     executor = MlxExecutor(row.port.path, dtype=row.options.dtype)
     keep(None, executor.run(read_inputs(Path(inputs), row.feeds), keep))
 
