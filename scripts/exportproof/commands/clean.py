@@ -1,6 +1,7 @@
-"""Free the store's entries that no current result uses."""
+"""Free what no current result uses, and link files that have the same bytes."""
 
 import argparse
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from exportproof.cache.locks import lock_results
     from exportproof.cache.store import Store
+    from exportproof.housekeeping.linking import duplicates, link
     from exportproof.housekeeping.retiring import retired_folders
 
     results = arguments.results
@@ -27,18 +29,24 @@ def run(arguments: argparse.Namespace) -> int:
     with lock_results(results):
         retired, of_other_hosts = retired_folders(results)
         unused = store.unused(of_other_hosts)
-        freed = _bytes_freed([*unused, *retired])
+        folders = [*unused, *retired]
+        removed = [path.lstat() for f in folders for path in f.rglob("*") if path.is_file()]
+        pairs = duplicates(store, set(folders))
         if not arguments.dry_run:
-            for folder in (*unused, *retired):
+            for folder in folders:
                 shutil.rmtree(folder)
+            pairs = [pair for pair in pairs if link(store, *pair)]
+    freed = _bytes_freed(removed)
+    linked = _bytes_freed([*removed, *(copy.status for _, copy in pairs)]) - freed
     verb = "Would free" if arguments.dry_run else "Freed"
     also = f" and {len(retired)} folders that the config no longer lists" if retired else ""
+    if pairs:
+        also += f", and {linked / 1e6:,.1f} MB by linking {len(pairs):,} copies"
     print(f"{verb} {freed / 1e6:,.1f} MB in {len(unused)} unused store entries{also}.")
     return 0
 
 
-def _bytes_freed(folders: list[Path]) -> int:
+def _bytes_freed(files: list[os.stat_result]) -> int:
     """A file takes up room until its last hard link is gone."""
-    files = [path.stat() for folder in folders for path in folder.rglob("*") if path.is_file()]
     links = Counter(file.st_ino for file in files)
     return sum({f.st_ino: f.st_size for f in files if links[f.st_ino] == f.st_nlink}.values())
