@@ -43,6 +43,11 @@ def not_installed(package: str) -> str:
     return text
 
 
+def no_effect(key: str, reason: str) -> str:
+    """A warning about a key of the config."""
+    return f"`{key}` has no effect here, as {reason}."
+
+
 def describe(error: BaseException, limit: int = 600) -> str:
     """One line for a record. The traceback belongs in the step's log."""
     if isinstance(error, ModuleNotFoundError) and error.name == "coremltools":

@@ -19,11 +19,13 @@ from exportproof.config.pipelines import resolve_pipelines
 from exportproof.config.probes import resolve_probes
 from exportproof.config.problems import ConfigError, choose, did_you_mean
 from exportproof.config.schema import ModelConfig, SampleConfig
+from exportproof.config.unused import of_artifacts
 from exportproof.errors import ExportproofError
 from exportproof.fixtures.specs import Cases, ProbeRules, WorkloadSpec
 from exportproof.parts import ANY_TASK, CHECKPOINT
 from exportproof.records.fixtures import OutputRule
 from exportproof.records.pipelines import Pipeline
+from exportproof.records.study import UnusedKey
 from exportproof.registry import TASKS, format_of
 from exportproof.sources.selection import has_weights
 from exportproof.sources.specs import CheckpointFolder, CheckpointSpec, Code, ModelSpec
@@ -44,6 +46,7 @@ class Model:
     workloads: dict[str, WorkloadSpec]
     pipelines: tuple[Pipeline, ...]
     probes: ProbeRules
+    unused: dict[str, tuple[UnusedKey, ...]]  # by artifact
 
     @property
     def own_task(self) -> Code | None:
@@ -106,6 +109,7 @@ def resolve_model(
         workloads=workloads,
         pipelines=pipelines,
         probes=resolve_probes(f"{key}.probes", config.probes),
+        unused=of_artifacts(config, artifacts),
     )
 
 

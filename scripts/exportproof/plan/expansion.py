@@ -10,6 +10,7 @@ from exportproof.config.artifacts import ResolvedArtifact, holds_only_weights
 from exportproof.config.backends import Backend
 from exportproof.config.models import Model
 from exportproof.config.resolving import Resolved
+from exportproof.config.unused import of_backend
 from exportproof.exporting.specs import Conversion, ExportSpec, RepairGoal
 from exportproof.fixtures.specs import FixtureSpec, Inputs
 from exportproof.hosts.identity import identity
@@ -96,6 +97,7 @@ class ModelSteps:
                 gates=self._gates(artifact, backend.options.dtype),
                 artifact_required=self._is_required(artifact, backend),
                 backend_required=backend.required,
+                unused=(*self.model.unused[artifact.name], *of_backend(backend)),
             )
             for artifact, backend in self.rows
         )

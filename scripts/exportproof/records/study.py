@@ -1,6 +1,7 @@
 """`study.json`: what the config asked for, without its paths. Reports need nothing else of it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from exportproof.parts import CHECKPOINT
 from exportproof.records.fixtures import OutputRule
@@ -8,6 +9,15 @@ from exportproof.records.pipelines import Pipeline
 from exportproof.records.runs import BackendOptions
 from exportproof.records.timings import BenchmarkOptions
 from exportproof.records.verdicts import Gates
+
+
+@dataclass(frozen=True)
+class UnusedKey:
+    """A key of the config that has no effect, unless the row turns out to have what it is for."""
+
+    key: str
+    reason: str
+    unless: Literal["seeded", "cases", "tokens", "probabilities"] | None = None
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class PlannedRow:
     gates: Gates
     artifact_required: bool
     backend_required: bool | None  # None: its faults count, but it may be unavailable
+    unused: tuple[UnusedKey, ...] = ()
 
     @property
     def required(self) -> bool:

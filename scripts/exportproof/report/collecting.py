@@ -21,7 +21,7 @@ from exportproof.records.study import PlannedRow, Study
 from exportproof.records.summary import FORMAT, Row, Summary
 from exportproof.records.timings import RowTimings
 from exportproof.records.verdicts import Diagnosis, Parity
-from exportproof.report import units
+from exportproof.report import units, unused
 from exportproof.report.outcome import why_not_passed
 from exportproof.report.recommending import recommend
 from exportproof.report.selection import Selection
@@ -162,6 +162,7 @@ def _row(stored: RowRecords) -> Row:
     seeded = bool(cases and stored.fixture and stored.fixture.seeded)
     remarks = (*(stored.fixture.remarks if stored.fixture else ()), *[SEEDED] * seeded)
     screening = stored.run.screening if stored.run else None
+    idle = unused.warnings_of(stored.planned.unused, stored.fixture, stored.run, parity)
     row = Row(
         model=place.model,
         artifact=place.artifact,
@@ -171,7 +172,7 @@ def _row(stored: RowRecords) -> Row:
         verdict=parity.verdict,
         execution=parity.execution,
         reasons=parity.reasons,
-        warnings=parity.warnings + timed.warnings + _undiagnosed(stored),
+        warnings=parity.warnings + idle + timed.warnings + _undiagnosed(stored),
         max_abs_error=parity.max_abs_error,
         sha256=artifact.sha256 if artifact else None,
         size_bytes=artifact.size_bytes if artifact else None,

@@ -4,7 +4,7 @@ import numpy as np
 
 from exportproof.cases.case import Case
 from exportproof.cases.tensors import read_tensors
-from exportproof.errors import ExportproofError
+from exportproof.errors import ExportproofError, no_effect
 from exportproof.tasks.protocol import Encoded, Task
 from exportproof.tasks.seeded import SEEDED_CASES, Sizes
 
@@ -12,6 +12,15 @@ from exportproof.tasks.seeded import SEEDED_CASES, Sizes
 class ArrayTask(Task):
     def cases(self) -> list[Case]:
         return list(SEEDED_CASES)
+
+    def calls(self, case: Case, length: int | None, sizes: Sizes) -> list[Encoded]:
+        if case.tensors is not None:
+            self._ignore(length or sizes.length, "arrays are run in the shapes that they have")
+        return super().calls(case, length, sizes)
+
+    def _ignore(self, length: int | None, reason: str) -> None:
+        if length and (warning := no_effect("length", reason)) not in self.warnings:
+            self.warnings.append(warning)
 
     def encode(self, case: Case, length: int | None) -> Encoded:
         if case.tensors is not None:

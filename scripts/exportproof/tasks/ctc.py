@@ -12,7 +12,7 @@ import numpy as np
 from exportproof.arrays import Array, Arrays
 from exportproof.cases.case import Case
 from exportproof.cases.reading import read_cases
-from exportproof.errors import ExportproofError
+from exportproof.errors import ExportproofError, no_effect
 from exportproof.judge.answers import Pair
 from exportproof.locations import SAMPLES
 from exportproof.records.fixtures import OutputRule
@@ -90,6 +90,8 @@ class Ctc(Task):
         if model is not None:
             offset = self.options.get("piece_offset")
             return {"blank": blank or 0, "pieces": _pieces(model), "piece_offset": offset}
+        if "piece_offset" in self.options:
+            self.warnings.append(no_effect("piece_offset", "there is no SentencePiece model"))
         if not is_pretrained(self):
             return {"blank": blank or 0, "pieces": [], "piece_offset": 0}
         tokenizer = load_part(self, "AutoTokenizer")

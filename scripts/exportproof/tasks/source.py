@@ -10,13 +10,14 @@ import msgspec
 
 from exportproof import registry
 from exportproof.arrays import Array, Arrays
-from exportproof.errors import ExportproofError
+from exportproof.errors import ExportproofError, no_effect
 from exportproof.parts import ANY_TASK
 from exportproof.records import files
 from exportproof.records.fixtures import Checkpoint
 from exportproof.sources.building import WEIGHTS, build, tensors_of
 from exportproof.sources.chance import seed_everything
 from exportproof.sources.inference import LEFT_UNCHECKED, best_task
+from exportproof.sources.pretrained import is_pretrained
 from exportproof.sources.specs import Code, ModelSpec
 from exportproof.tasks.loading import make_task
 from exportproof.tasks.protocol import Generator, Task
@@ -60,6 +61,15 @@ class Source:
         task.first_input = self._first_input if folder else None
         if folder and self.spec.task is None:
             task.warnings += _on_inference(str(self.task_name), best_task(folder))
+        if isinstance(name := self.task_name, str):
+            task.warnings += [
+                no_effect(key, f"the task {name} does not take it")
+                for key in options
+                if key not in registry.TASKS[name].options
+            ]
+            is_bare = folder is None or (self.spec.builder and not is_pretrained(task))
+            if self.spec.trust_remote_code and is_bare:
+                task.warnings.append(no_effect("trust_remote_code", "there is no checkpoint"))
         return task
 
     def _first_input(self) -> str | None:

@@ -23,11 +23,13 @@ IMAGE_SIDE = 224
 
 class Tensors(ArrayTask):
     def seeded(self, sizes: Sizes, seed: int) -> Encoded:
-        if not is_pretrained(self):
-            return super().seeded(sizes, seed)
-        if inputs := _Drawer(sizes, seed).inputs(self._config):
+        drawer = _Drawer(sizes, seed)
+        inputs = drawer.inputs(self._config) if is_pretrained(self) else {}
+        if not drawer.has_length:
+            self._ignore(sizes.length, "no input is known to be text or raw audio")
+        if inputs:
             return Encoded(inputs)
-        if sizes.signature is None:
+        if is_pretrained(self) and sizes.signature is None:
             raise ExportproofError(
                 "The checkpoint's config does not say what the model takes. Give it `cases`: a "
                 "folder with one .npz a case, keyed by forward()'s argument names."
@@ -56,6 +58,7 @@ class _Drawer:
 
     def __init__(self, sizes: Sizes, seed: int):
         self.sizes, self.random = sizes, np.random.default_rng(seed)
+        self.has_length = False  # whether `length` sizes any input that it has drawn
 
     def inputs(self, config: dict[str, Any]) -> dict[str, Array]:
         if isinstance(text := config.get("text_config"), dict):
@@ -74,22 +77,25 @@ class _Drawer:
         return inputs
 
     def _encoder(self, config: dict[str, Any]) -> dict[str, Array]:
-        length = self.sizes.length
         if "num_mel_bins" in config and "max_source_positions" in config:
             frames = 2 * config["max_source_positions"]
             return self._noise("input_features", config["num_mel_bins"], frames)
         if "num_mel_bins" in config and config.get("max_length"):
             return self._noise("input_values", config["max_length"], config["num_mel_bins"])
         if "conv_stride" in config:
-            return self._noise("input_values", length or SAMPLES)
+            return self._noise("input_values", self._length(SAMPLES))
         if "num_channels" in config:
             size = config.get("image_size") or IMAGE_SIDE
             sides = size if isinstance(size, list | tuple) else [size, size]
             return self._noise("pixel_values", config["num_channels"], *sides)
         if config.get("vocab_size"):
-            inputs = self._ids("input_ids", config, 1, length or TOKENS)
+            inputs = self._ids("input_ids", config, 1, self._length(TOKENS))
             return inputs | {"attention_mask": np.ones_like(inputs["input_ids"])}
         return {}
+
+    def _length(self, usual: int) -> int:
+        self.has_length = True
+        return self.sizes.length or usual
 
     def _noise(self, name: str, *shape: int) -> dict[str, Array]:
         return {name: self.random.standard_normal(self.sizes.of(name, 1, *shape), np.float32)}
