@@ -13,7 +13,8 @@ import pytest
 from tests.project import ROOT
 from tests.tasks import tiny
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("config/**/*.md")]
+PATTERNS = ("*.md", "docs/**/*.md", "config/**/*.md", "results/README.md")
+PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
 
 
 def commands(start):
@@ -60,7 +61,8 @@ def test_a_newcomers_commands_take_a_checkpoint_to_verified_evidence(tmp_path):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
@@ -71,3 +73,9 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         target = page.parent / Path(file) if file else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_every_page_that_the_code_or_an_example_names_exists():
+    files = [*ROOT.glob("scripts/**/*.py"), *ROOT.glob("config/**/*.yaml")]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named and [page for page in named if not (ROOT / page).is_file()] == []

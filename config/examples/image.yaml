@@ -1,4 +1,4 @@
-# An image classifier. See docs/tasks/image-classification.md.
+# An image classifier. See docs/tasks/images.md.
 models:
   resnet:
     source: microsoft/resnet-50

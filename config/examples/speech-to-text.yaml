@@ -1,4 +1,4 @@
-# Whisper, as an encoder and a decoder with its cache. See docs/tasks/speech-to-text.md.
+# Whisper, as an encoder and a decoder with its cache. See docs/generation.md.
 models:
   whisper:
     source: openai/whisper-tiny

@@ -1,4 +1,4 @@
-# A chat model in each format, at 16, 8 and 4 bits. docs/generation.md has the table that it gives.
+# A chat model in each format, at 16, 8 and 4 bits. docs/measurements.md has its results.
 models:
   smollm2:
     source: HuggingFaceTB/SmolLM2-135M-Instruct

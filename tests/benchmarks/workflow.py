@@ -4,7 +4,7 @@
     python -m tests.benchmarks.workflow cold [--rival VENV]
     python -m tests.benchmarks.workflow cores | scale | large
 
-docs/caching.md has the figures. Run it on an idle machine, with the checkpoints already fetched.
+docs/measurements.md has the figures. Run it on an idle machine, with the checkpoints fetched.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""A seeded sample of Apple's MIL op tests. docs/coreml-emulator.md says how to run them all."""
+"""A seeded sample of Apple's MIL op tests. docs/measurements.md says how to run them all."""
 
 import subprocess
 import sys

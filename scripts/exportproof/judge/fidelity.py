@@ -1,7 +1,7 @@
 """Whether a row that meets its gates does the source's arithmetic, or only comes close to it.
 
 The outputs tell where they are quiet. Otherwise the row is in doubt, and the diagnosis holds each
-module to its own rounding. docs/gates.md has the measurements behind the limits.
+module to its own rounding. docs/measurements.md has the figures behind the limits.
 """
 
 import dataclasses

@@ -25,7 +25,7 @@ class TokenLimits(NamedTuple):
     near_tie: float | None
 
 
-# By the bits of a weight's significand. docs/generation.md has the figures that they rest on.
+# By the bits of a weight's significand. docs/generation.md says what they rest on.
 TOKEN_LIMITS = {
     11: TokenLimits(0.001, 0.01, 0.99, 26.0, None),
     8: TokenLimits(0.01, 0.1, 0.95, 16.0, 2**-5),
