@@ -8,5 +8,6 @@ keep-going: true
 scheduler: greedy
 # The gate then runs inside Snakemake, which saves a run with nothing to do a second start.
 force-use-threads: true
-# Each step prints its own progress.
+# Each step prints its own progress, and with `rules` here the workflow leaves out the rest of
+# Snakemake's routine lines. `progress` would also silence --dry-run.
 quiet: [rules, host]

@@ -72,3 +72,11 @@ def test_an_output_that_was_not_checked_is_said_with_the_verdict():
     notes = ("Its graph is a.onnx.", f'The port does not give "pooled", {NOT_CHECKED}.')
     text = terminal_report(summary(row(notes=notes)), None)
     assert notes[1] in text and notes[0] not in text
+
+
+def test_a_narrow_terminal_loses_no_figure_and_no_word():
+    reason = " ".join(f"word{n}" for n in range(40))
+    rows = summary(row("a", "mlx", "fail", reasons=(reason,), timings=(timing(12.34),)))
+    narrow = terminal_report(rows, None, columns=40)
+    assert max(map(len, narrow.splitlines())) <= 40
+    assert "p50 ms: 12.3" in " ".join(narrow.split()) and reason in " ".join(narrow.split())

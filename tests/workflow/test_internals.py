@@ -26,9 +26,11 @@ def ask(name, question):
 
 ask("config_files", lambda: [file.name for file in adapter.config_files])
 ask("is_main_process", lambda: adapter.is_main_process)
+ask("main_folder", lambda: adapter.main_folder.samefile("."))
+ask("is_quiet", lambda: adapter.is_quiet)
 
 def asked(_):
-    for name in ("only_describes", "runs_jobs", "is_local", "in_conda"):
+    for name in ("only_describes", "runs_jobs", "is_local", "uses_threads", "in_conda"):
         ask(name, lambda: getattr(adapter, name))
     ask("is_forced", lambda: [adapter.is_forced(f"{{n}}.txt") for n in ("rule", "file", "other")])
     ask("force", lambda: adapter.force(["other.txt"]))
@@ -52,9 +54,12 @@ rule by_name:
 ANSWERS = {
     "config_files": ["config.json"],
     "is_main_process": True,
+    "main_folder": True,
+    "is_quiet": True,
     "only_describes": False,
     "runs_jobs": True,
     "is_local": True,
+    "uses_threads": True,
     "in_conda": False,
     "is_forced": [True, True, False],
     "force": {"other": "again\n", "left": ""},
@@ -71,6 +76,7 @@ def answers(tmp_path_factory):
     for name in ("rule", "file", "other", "left"):
         (folder / f"{name}.txt").touch()
     flags = ["--cores", "1", "--configfile", "config.json", "--forcerun", "by_rule", "file.txt"]
+    flags += ["--quiet", "rules", "--force-use-threads"]
     command = [sys.executable, "-m", "snakemake", "all", *flags]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
     found = json.loads((folder / "answers.json").read_text())
@@ -90,8 +96,7 @@ def test_snakemake_still_has(answers, name):
     ("name", "message", "source"),
     [
         ("CHATTER", "Select jobs to execute...", "Select jobs to execute"),
-        ("CHATTER", "Execute 2 jobs...", "jobs..."),
-        ("CHATTER", "Finished jobid: 1", "Finished jobid"),
+        ("CHATTER", "Shutting down, this might take", "Shutting down, this might take"),
         ("STOPPING", "Will exit after finishing", "Will exit after finishing"),
         ("STOPPING", "Terminating processes on user request", "Terminating processes on user"),
         ("NO_OUTPUT", "MissingOutputException in rule ship_file", "class MissingOutputException"),

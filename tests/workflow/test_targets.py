@@ -89,6 +89,7 @@ def test_an_export_that_breaks_leaves_no_file_and_fails_its_target(project):
     (project.folder / "a.onnx").write_text("no graph")
     outcome = project.snakemake(SHIPPED, "--latency-wait", "0")
     assert outcome.status == 1 and "could not be exported: see its log" in outcome.output
+    assert "WorkflowError" not in outcome.output
     assert not (project.folder / SHIPPED).exists()
 
 

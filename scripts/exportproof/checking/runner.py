@@ -15,6 +15,7 @@ from exportproof.cache import watch
 from exportproof.cache.store import Receipt
 from exportproof.checking.planning import Draft
 from exportproof.checking.request import REFUSAL, REQUEST, SUMMARY, Request
+from exportproof.engine import progress
 from exportproof.engine.survey import refuse_overtaken
 from exportproof.engine.updating import Updater
 from exportproof.errors import ExportproofError
@@ -37,8 +38,14 @@ def summary_of(request: Request, folder: Path) -> Summary:
     plan = draft.plan()
     *steps, last = plan.steps
     own = (f"exportproof.steps.{step.kind}" for step in steps if not step.traits.only_if)
+    progress.counted(0, len(steps))
+    progress.waiting("loading", "libraries")
     _preload([*own, *(name for step in steps for name in step.preload)])
-    done = {step.id: _update(plan, step).folder for step in steps}
+    progress.ended("loading", None)
+    done: dict[str, str] = {}
+    for step in steps:
+        done[step.id] = _update(plan, step).folder
+        progress.counted(len(done), len(steps))
     refuse_overtaken(plan, Updater(plan, folder).store, but=last.id)
     assert isinstance(last.spec, SummarySpec)
     summary = collected(last.spec, done).summary

@@ -1,8 +1,8 @@
 """Give a verdict on some ports with no config, or compare a lone file's backends."""
 
 import argparse
-import os
 import sys
+from contextlib import ExitStack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,12 +32,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from exportproof.checking.calling import summary_of
+    from exportproof.engine.progress import can_draw
     from exportproof.report.pull_request import add_to_step_summary
-    from exportproof.report.terminal import terminal_report
+    from exportproof.report.terminal import print_report
 
     keys = {key: getattr(arguments, key) for key in ("task", "split", "sample")}
     keys["columns"] = arguments.columns and dict(arguments.columns)
-    summary = summary_of(arguments.source, arguments.ports, arguments.cases, keys, is_shown=True)
-    print(terminal_report(summary, None, sys.stdout.isatty() and not os.environ.get("NO_COLOR")))
+    with ExitStack() as shown:
+        if can_draw():
+            from exportproof.engine.board import Board
+
+            shown.enter_context(Board())
+        try:
+            summary = summary_of(
+                arguments.source, arguments.ports, arguments.cases, keys, is_shown=True
+            )
+        except KeyboardInterrupt:
+            print("Stopped, with no verdict.", file=sys.stderr)
+            raise
+    print_report(summary, None)
     add_to_step_summary(summary)
     return 0 if summary.passed else 1

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from exportproof.engine.disks import FullDiskError, is_full
@@ -73,13 +74,26 @@ def snakemake_command(config: Path | None, directory: Path, flags: list[str]) ->
         at = flags.index("--profile") + 1
         if not Path(flags[at]).exists() and (profiles / flags[at]).is_dir():
             flags = [*flags[:at], str(profiles / flags[at]), *flags[at + 1 :]]
-    command = [sys.executable, "-P", "-m", "snakemake", *flags]
-    command += ["--snakefile", str(WORKFLOW / "Snakefile"), "--directory", str(directory)]
+    command = [sys.executable, "-P", "-m", "snakemake"]
     if not given("--workflow-profile"):
-        command += ["--workflow-profile", str(profiles / "default")]
+        # Snakemake announces a profile, whatever it is told. The user's flags follow, and so win.
+        command += _as_flags(profiles / "default")
+        if given(r"-n?pn?$|--printshellcmds|--show-failed-logs"):  # `quiet: rules` would hide these
+            command += ["--quiet", "host"]
+        command += ["--workflow-profile", "none"]
+    command += [*flags, "--snakefile", str(WORKFLOW / "Snakefile"), "--directory", str(directory)]
     if not given(r"-[a-z]*[cj](\d*|all)$|--cores|--jobs|--profile"):
         command += ["--cores", "1"]
     return command + (["--configfile", str(config.absolute())] if config else [])
+
+
+def _as_flags(profile: Path) -> Iterator[str]:
+    import yaml
+
+    for key, value in yaml.safe_load((profile / "config.yaml").read_bytes()).items():
+        yield f"--{key}"
+        if value is not True:
+            yield from map(str, value if isinstance(value, list) else [value])
 
 
 def _forget_revisions(results: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from exportproof import parts
 from exportproof.cache import watch
+from exportproof.engine import progress
 from exportproof.engine.disks import FullDiskError
 from exportproof.engine.reaper import JOB
 from exportproof.engine.survey import index_of, refuse_overtaken
@@ -28,6 +29,7 @@ def main(plan_file: str, job: str, log: str) -> int:
         if plan.preloader and step.preload and updater.must_compute(step):
             from exportproof.engine.preloader import delegate
 
+            progress.waiting(progress.title_of(step), "loading libraries")
             if delegate(plan.preloader, step, Path(log)):
                 continue
         if (error := updater.update(step).error) and is_summary:

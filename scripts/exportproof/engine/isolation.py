@@ -1,13 +1,15 @@
 """Compute a step in a child process, so that a crash, a hang or a kill becomes its record."""
 
 import faulthandler
-import functools
 import gc
+import io
 import os
 import pickle
 import shutil
+import signal
 import sys
 import tempfile
+import time
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,7 @@ from exportproof import parts
 from exportproof.cache import watch
 from exportproof.cache.sightings import Seen
 from exportproof.cases import embedded
+from exportproof.engine import progress
 from exportproof.errors import FULL_DISK, FULL_DISK_STATUS, ExportproofError, describe, is_full_disk
 from exportproof.locations import LAUNCHER
 from exportproof.plan.steps import Step
@@ -77,8 +80,10 @@ def _spawn(*request: object) -> int:
 def _as_child(step: Step, job: Job, log: Path, timeout: float | None, reply: Path) -> NoReturn:
     status = 1
     try:
-        job.say = functools.partial(print, file=os.fdopen(os.dup(2), "w"), flush=True)
+        title = progress.title_of(step)
+        job.say = progress.notes_on(title)
         _redirect(log)
+        os.write(2, f"{title}: started at {time.strftime('%F %T')}\n".encode(errors="replace"))
         os.environ[embedded.FOLDER_VARIABLE] = str(_unpacked(job))
         gc.set_threshold(50_000)  # imports and exporters make millions of objects that all stay
         if timeout is not None:
@@ -108,10 +113,17 @@ def _run(step: Step, job: Job) -> Outcome:
 
 
 def _redirect(log: Path) -> None:
+    """No line waits in a buffer, here or in a worker, as a step that is stopped is killed."""
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    os.environ["PYTHONUNBUFFERED"] = "1"
     faulthandler.enable(2)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        # Ctrl-C leaves the stack in the log at once, even from within compiled code.
+        faulthandler.register(signal.SIGINT, 2, all_threads=False, chain=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import shutil
-import sys
 import time
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from exportproof.cache.digests import digest_of, files_under, hash_file
 from exportproof.cache.origins import result_digest
 from exportproof.cache.store import Receipt, Store
 from exportproof.cache.versions import are_installed, version
+from exportproof.engine import progress
 from exportproof.engine.dependencies import Dependencies
 from exportproof.engine.disks import FullDiskError, is_full
 from exportproof.engine.disturbances import beyond_key, changed_files
@@ -97,7 +97,7 @@ class Updater:
         if not changed and self._key(step)[1] != key:
             changed = ["a file that the config names"]
         if not is_last and (unsteady := [*changed, *seen.rewritten, *seen.created]):
-            print(f"{_title(step)}: again, as {Path(unsteady[0]).name} changed", file=sys.stderr)
+            progress.ended(progress.title_of(step), f"again, as {Path(unsteady[0]).name} changed")
             shutil.rmtree(job.out, ignore_errors=True)
             return None
         if changed:
@@ -136,16 +136,19 @@ class Updater:
         return provenance
 
     def _work(self, step: Step, job: Job) -> Outcome:
-        title = _title(step)
-        if not step.traits.is_quick:
-            print(f"{title} …", file=sys.stderr)
+        title = progress.title_of(step)
+        progress.started(title, step.traits.is_quick)
         timeout: float | None = self.plan.timeout
         if step.traits.workers:
             timeout = None
         elif step.traits.is_quick:
             timeout = max(self.plan.timeout, 600)
         started = time.monotonic()
-        outcome = compute(step, job, self.log, timeout)
+        try:
+            outcome = compute(step, job, self.log, timeout)
+        except KeyboardInterrupt:
+            self._log(f"{title}: stopped by Ctrl-C ({time.monotonic() - started:.1f} s)")
+            raise
         if FULL_DISK in (outcome.error or ""):
             return outcome
         seconds = round(time.monotonic() - started, 3)
@@ -154,18 +157,18 @@ class Updater:
                 json.dumps({"step": step.kind, "name": step.name, "seconds": seconds}).encode()
                 + b"\n"
             )
-        with self.log.open("a") as log:
-            print(f"{title}: {outcome.error or 'done'} ({seconds:.1f} s)", file=log)
+        self._log(f"{title}: {outcome.error or 'done'} ({seconds:.1f} s)")
         if outcome.error:
             see = f" (see {self.log})" if self.is_kept else ""
-            print(f"{title}: error after {seconds:.1f} s{see}", file=sys.stderr)
-        elif step.kind != "summary":
-            print(f"{title}: {outcome.facets.get('verdict', f'{seconds:.1f} s')}", file=sys.stderr)
+            progress.ended(title, f"error after {seconds:.1f} s{see}")
+        else:
+            said = outcome.facets.get("verdict", f"{seconds:.1f} s")
+            progress.ended(title, None if step.kind == "summary" else said)
         return outcome
 
-
-def _title(step: Step) -> str:
-    return f"{step.kind:<10} {step.name.replace('/', ' / ')}"
+    def _log(self, line: str) -> None:
+        with self.log.open("a") as log:
+            print(line, file=log)
 
 
 def _provenances(inputs: dict[str, Receipt]) -> dict[str, Provenance]:

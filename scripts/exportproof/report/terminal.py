@@ -1,6 +1,9 @@
 """The short table at the end of a run. It runs on every no-op, so it imports nothing heavy."""
 
 import itertools
+import os
+import shutil
+import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +12,7 @@ from exportproof.records.summary import Row, Summary
 from exportproof.records.verdicts import NOT_CHECKED
 from exportproof.report import units, wording
 
-WIDTH = 100
+WIDTH, LEAST_WIDTH = 100, 30
 MOST_REASONS = 2
 MOST_NOTES = 3
 MOST_WARNINGS = 6
@@ -18,7 +21,18 @@ WORDS, ALWAYS = 3, 5  # how many columns hold words, and how many are shown thou
 COLOURS = {"pass": "32", "fail": "1;31", "error": "1;31", "unchecked": "33", "unavailable": "2"}
 
 
-def terminal_report(summary: Summary, results: Path | None, colour: bool = False) -> str:
+def print_report(summary: Summary, results: Path | None) -> None:
+    is_terminal = sys.stdout.isatty()
+    colour = is_terminal and not os.environ.get("NO_COLOR")
+    columns = shutil.get_terminal_size().columns if is_terminal else None
+    print(terminal_report(summary, results, colour, columns), flush=True)
+
+
+def terminal_report(
+    summary: Summary, results: Path | None, colour: bool = False, columns: int | None = None
+) -> str:
+    """Figures that a terminal of so many `columns` has no room for go below their row."""
+    width = max(LEAST_WIDTH, min(WIDTH, columns or WIDTH))
     cells = [_cells(row) for row in summary.rows]
     titles = dict.fromkeys(title for own in cells for title in own)
     widths = {t: max(len(t), *(len(own.get(t, "")) for own in cells)) for t in titles}
@@ -27,24 +41,29 @@ def terminal_report(summary: Summary, results: Path | None, colour: bool = False
         rows = list(group)
         filled = {title for row in rows for title, cell in _cells(row).items() if cell}
         shown = {t: w for i, (t, w) in enumerate(widths.items()) if i < ALWAYS or t in filled}
+        below: list[str] = []
+        while columns and len(shown) > WORDS and sum(w + 2 for w in shown.values()) > columns:
+            below.insert(0, shown.popitem()[0])
         lines += ["", f"{model} on {host}" if summary.several_hosts else model]
         header = _line({title: title for title in shown}, shown, None)
         lines.append(_painted(header, "2") if colour else header)
         said: dict[object, Row] = {}
         for row in rows:
-            lines.append(_line(_cells(row), shown, COLOURS[row.verdict] if colour else None))
-            lines += _details(row, said)
-        lines += _footnotes(rows)
+            own = _cells(row)
+            lines.append(_line(own, shown, COLOURS[row.verdict] if colour else None))
+            lines += _wrapped("; ".join(f"{t}: {own[t]}" for t in below if own.get(t)), 6, width)
+            lines += _details(row, said, width)
+        lines += _footnotes(rows, width)
     lines.append("")
     for note in summary.notes:
-        lines += _wrapped(note, 0)
+        lines += _wrapped(note, 0, width)
     word = "PASSED" if summary.passed else "FAILED"
-    first, *rest = _wrapped(f"{word}: {wording.tally(summary)}.", 0)
+    first, *rest = _wrapped(f"{word}: {wording.tally(summary)}.", 0, width)
     if colour:
         first = first.replace(word, _painted(word, "1;32" if summary.passed else "1;31"), 1)
     lines += [first, *rest]
     for reason in _first(summary.reasons, 2 * MOST_NOTES):
-        lines += _wrapped(reason, 2)
+        lines += _wrapped(reason, 2, width)
     return "\n".join([*lines, f"Report: {results / 'report.html'}"] if results else lines)
 
 
@@ -80,7 +99,7 @@ def _line(cells: Mapping[str, str], widths: Mapping[str, int], colour: str | Non
     return ("  " + "  ".join(padded.values())).rstrip()
 
 
-def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
+def _details(row: Row, said: dict[object, Row], width: int) -> Iterator[str]:
     """Equal reasons, and what is true of an artifact, are said only under the first row."""
     if row.verdict in ("fail", "error"):
         if first := said.get(row.reasons):
@@ -88,22 +107,22 @@ def _details(row: Row, said: dict[object, Row]) -> Iterator[str]:
         else:
             said[row.reasons] = row
             for reason in _first(row.reasons, MOST_REASONS):
-                yield from _wrapped(reason, 6, most_lines=4)
+                yield from _wrapped(reason, 6, width, most_lines=4)
             if wording.fails_beside_budget(row):
-                yield from _wrapped(wording.BESIDE_BUDGET, 6)
+                yield from _wrapped(wording.BESIDE_BUDGET, 6, width)
     found = row.quality
     if found and (found.gained or found.lost):
-        yield from _wrapped(wording.quality(found), 6)
+        yield from _wrapped(wording.quality(found), 6, width)
     if row.diagnosis:
-        yield from _wrapped(row.diagnosis, 6)
+        yield from _wrapped(row.diagnosis, 6, width)
     if row.verdict == "unavailable" or said.setdefault(row.artifact, row) is not row:
         return
     if row.repair:
-        yield from _wrapped(wording.repair(row.repair), 6)
+        yield from _wrapped(wording.repair(row.repair), 6, width)
         # Unwrapped, so that it can be pasted into the config.
         yield f"      {wording.plain(row.repair.pin)}"
     if units.has_fp32_ops(row):
-        yield from _wrapped(units.kept_off(row), 6)
+        yield from _wrapped(units.kept_off(row), 6, width)
     if row.hazards:
         yield f"      {units.in_one_line(row)}"
 
@@ -127,19 +146,22 @@ def left_out(rows: Sequence[Row]) -> Iterator[str]:
         yield units.CAUTIOUS
 
 
-def _footnotes(rows: Sequence[Row]) -> Iterator[str]:
+def _footnotes(rows: Sequence[Row], width: int) -> Iterator[str]:
     if any(row.verdict in ("fail", "error") and not row.required for row in rows):
-        yield "  * not required, so it does not fail the run"
+        yield from _wrapped("* not required, so it does not fail the run", 2, width)
     if any(row.quality or wording.changed(row) for row in rows):
-        yield "  The error is the worst case's. Figures about answers are over all cases."
+        scope = "The error is the worst case's. Figures about answers are over all cases."
+        yield from _wrapped(scope, 2, width)
     for note in left_out(rows):
-        yield from _wrapped(note, 2, most_lines=3 if note.startswith("Unavailable") else None)
+        yield from _wrapped(
+            note, 2, width, most_lines=3 if note.startswith("Unavailable") else None
+        )
     warned: dict[str, str] = {}
     for row in rows:
         for warning in row.warnings if row.verdict != "fail" else ():
             warned.setdefault(warning, f"Warning, {row.artifact} / {row.backend}: {warning}")
     for note in _first(list(warned.values()), MOST_WARNINGS):
-        yield from _wrapped(note, 2, most_lines=3)
+        yield from _wrapped(note, 2, width, most_lines=3)
 
 
 def _first(sentences: Sequence[str], count: int) -> list[str]:
@@ -147,14 +169,14 @@ def _first(sentences: Sequence[str], count: int) -> list[str]:
     return [*sentences[:count], *more]
 
 
-def _wrapped(text: str, indent: int, most_lines: int | None = None) -> list[str]:
+def _wrapped(text: str, indent: int, width: int, most_lines: int | None = None) -> list[str]:
     return textwrap.wrap(
         wording.plain(text),
-        WIDTH,
+        width,
         initial_indent=" " * indent,
         subsequent_indent=" " * (indent + 2),
         break_on_hyphens=False,
-        max_lines=most_lines,
+        max_lines=most_lines and -(-most_lines * (WIDTH - 8) // (width - 8)),  # as many words
         placeholder=" …",
     )
 

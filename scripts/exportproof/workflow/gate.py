@@ -1,6 +1,5 @@
 """The last job of every run: print the table, and give the exit status."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -12,14 +11,15 @@ from exportproof.records import files
 from exportproof.records.summary import Summary
 from exportproof.report.history import keep
 from exportproof.report.pull_request import add_to_step_summary
-from exportproof.report.terminal import terminal_report
-from exportproof.workflow.terminal import NOT_PASSED
+from exportproof.report.terminal import print_report, terminal_report
+from exportproof.workflow.terminal import NOT_PASSED, close_board
 
 
 def hold_gate(plan: Plan, log: Path, steps_ran: bool) -> None:
     """Fail the job unless the run has passed."""
     from snakemake.exceptions import WorkflowError
 
+    close_board()
     try:
         if _has_passed(plan, log, steps_ran):
             return
@@ -33,8 +33,7 @@ def _has_passed(plan: Plan, log: Path, steps_ran: bool) -> bool:
         refuse_overtaken(plan, Store(plan.results))
     summary = files.read(plan.results / "summary.json", Summary)
     keep(plan.results, plan.project)
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    print(terminal_report(summary, plan.results, colour), flush=True)
-    log.write_text(terminal_report(summary, plan.results, False) + "\n")
+    print_report(summary, plan.results)
+    log.write_text(terminal_report(summary, plan.results) + "\n")
     add_to_step_summary(summary)
     return summary.passed

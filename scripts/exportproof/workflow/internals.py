@@ -10,13 +10,20 @@ from pathlib import Path
 from typing import Any
 
 # Parts of its messages.
-CHATTER = re.compile(r"Select jobs to|Execute \d+ jobs|Finished jobid")
+CHATTER = re.compile(
+    r"Assuming unrestricted shared|Building DAG of jobs|Using shell:|Conda environments: ignored"
+    r"|Select jobs to|Shutting down, this might"
+)
+CLOSING = re.compile(
+    r"Exiting because a job execution failed|Complete log\(s\):|Elapsed time:"
+    r"|WorkflowError:\sAt least one job did not complete"
+)
 STOPPING = re.compile(r"Will exit after finishing|Terminating processes on user request")
 NO_OUTPUT = re.compile(r"MissingOutputException in rule \w*ship_")
 
 
 class Snakemake:
-    """The Snakefile's `workflow`. Only its first two properties hold before the DAG is built."""
+    """The Snakefile's `workflow`. Only its first four properties hold before the DAG is built."""
 
     def __init__(self, workflow: Any):
         self._workflow = workflow
@@ -31,6 +38,18 @@ class Snakemake:
         return self._workflow.is_main_process
 
     @property
+    def main_folder(self) -> Path:
+        """That of the Snakefile which was started, which may have ours as a module."""
+        return Path(str(self._workflow.main_snakefile)).resolve().parent
+
+    @property
+    def is_quiet(self) -> bool:
+        """About its rules, as our profile has it, and with no flag that asks for more."""
+        settings = self._workflow.output_settings
+        about = {quietness.name for quietness in settings.quiet or ()}
+        return bool(about & {"RULES", "ALL"}) and not (settings.verbose or settings.debug_dag)
+
+    @property
     def only_describes(self) -> bool:
         """As for --summary, --dag and --report."""
         return self._workflow.executor_plugin is None
@@ -42,6 +61,11 @@ class Snakemake:
     @property
     def is_local(self) -> bool:
         return self._workflow.executor_plugin.common_settings.local_exec
+
+    @property
+    def uses_threads(self) -> bool:
+        """So that a `run:` block runs in this process."""
+        return self._workflow.execution_settings.use_threads
 
     @property
     def in_conda(self) -> bool:

@@ -23,7 +23,7 @@ from exportproof.housekeeping.layout import REPORTS
 from exportproof.housekeeping.preparing import prepare
 from exportproof.plan.steps import Plan, Step
 from exportproof.workflow.internals import Snakemake
-from exportproof.workflow.terminal import quieten, refuse
+from exportproof.workflow.terminal import open_board, refuse
 
 PLAN = Path(".snakemake", "exportproof-plan.json")
 
@@ -42,7 +42,6 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
     forced = {s.job for s in plan.steps if any(map(snakemake.is_forced, outputs_of(s, plan.host)))}
     try:
         if snakemake.runs_jobs:
-            quieten(snakemake, plan.results)
             lock = lock_results(plan.results)
             stale = set(prepare(plan, store, bool(forced) or snakemake.in_conda))
         else:
@@ -67,6 +66,8 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
     server = None
     if snakemake.is_local:
         snakemake.drop_rate_limit()
+        if due:
+            open_board(snakemake)  # first, so that what is started below writes to it
         variables = reaper.start() if due else {}
         if not snakemake.in_conda and (slow := next((s.preload for s in due if s.preload), None)):
             # After a new checkpoint the imports are sure to be needed: make them while it arrives.

@@ -23,7 +23,7 @@ from exportproof.workflow.attachments import attachments
 from exportproof.workflow.gate import hold_gate
 from exportproof.workflow.internals import Snakemake
 from exportproof.workflow.starting import PLAN, outputs_of, start
-from exportproof.workflow.terminal import refuse
+from exportproof.workflow.terminal import quieten, refuse
 
 InputFunction = Callable[[Any], list[str]]
 
@@ -35,6 +35,8 @@ class StudyJobs:
         self._snakemake = Snakemake(workflow)
         logging.raiseExceptions = False  # on a full disk, each line of a log would be a traceback
         self.plan = self._plan(config)
+        if self._snakemake.is_main_process:
+            quieten(self._snakemake, self.plan.results)
         self._steps = {step.id: step for step in self.plan.steps}
         self._jobs = self.plan.jobs()
         # Only as the DAG is built is it known whether jobs will run, so the first input does this.
