@@ -21,7 +21,7 @@ NOT_PASSED = "The run has not passed."
 OUR_JOB = r"exportproof\.engine.*"
 FULL = re.compile(rf"{OUR_JOB}exit status {FULL_DISK_STATUS}\b|{DISK_ERRORS.pattern}", re.DOTALL)
 KILLED = re.compile(rf"{OUR_JOB}(SIGKILL|exit status 137)", re.DOTALL)
-ROUTINE = (LogEvent.RESOURCES_INFO, LogEvent.RUN_INFO, LogEvent.JOB_STARTED)
+ROUTINE = (LogEvent.RESOURCES_INFO, LogEvent.RUN_INFO, LogEvent.JOB_STARTED, LogEvent.PROGRESS)
 
 _board = ExitStack()
 
@@ -65,8 +65,9 @@ def quieten(snakemake: Snakemake, results: Path) -> None:
             progress.counted(0, jobs["total"])
         elif event == LogEvent.PROGRESS:
             progress.counted(vars(record)["done"], vars(record)["total"])
-        if event in (LogEvent.JOB_FINISHED, LogEvent.PROGRESS):
-            return not snakemake.is_local  # a cluster's steps print to their jobs' logs
+        elif event == LogEvent.JOB_FINISHED:
+            # A cluster's steps print to their jobs' logs, so there this is the only progress.
+            return not (snakemake.is_local or message.endswith("gate)"))
         return not (event in ROUTINE or CHATTER.match(message))
 
     snakemake.filter_terminal(is_news)
