@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.executors.onnx_mlx import MlxExecutor, TrainingModeError
+from exportproof.executors.onnx_mlx.parsing import read_model
 from tests.executors.onnx_mlx.graphs import gpu_branches, parse, single
 
 X = np.float32([[1, -2, 3], [-4, 5, 6]])
@@ -239,6 +240,17 @@ def test_shapes_doubles_and_int64_scatters_stay_off_the_gpu():
         outputs = executor.run({"x": X, "i": np.int64([1, 0])})
     assert np.array_equal(outputs["y"], X / 3)
     assert executor.nodes_run() == {"cpu": 6, "gpu": 1}
+
+
+def test_large_inline_weights_are_read_in_place_and_a_cut_file_is_refused(tmp_path):
+    x, w = np.split(np.random.default_rng(0).integers(-9, 9, (152, 150)).astype(np.float32), [2])
+    graph = "g (float[2, 150] x) => (float[2, 150] y) { p = MatMul(x, w) y = Add(p, b) }"
+    onnx.save(parse(graph, w=w, b=w[0]), path := tmp_path / "my model.onnx")
+    assert read_model(path).ByteSize() < 2000
+    assert np.array_equal(MlxExecutor(path).run({"x": x})["y"], x @ w + w[0])
+    os.truncate(path, w.nbytes)
+    with pytest.raises(ExportproofError, match="cut short"):
+        MlxExecutor(path)
 
 
 @pytest.fixture

@@ -53,6 +53,14 @@ def test_gelu_kernel_is_as_exact_as_fp32_allows():
     np.testing.assert_allclose(np.array(kernels.gelu(mx.array(x))), exact, rtol=4e-7, atol=1.5e-6)
 
 
+def test_decay_is_as_exact_as_fp32_allows_and_a_masked_key_weighs_nothing():
+    x = np.linspace(-87, 0, 100_001, dtype=np.float32)
+    error = np.abs(np.array(kernels.decay(mx.array(x))) / np.exp(x.astype(float)) - 1)
+    assert (error < 3e-7 + 1e-7 * np.abs(x)).all()  # x itself is only that exact
+    edges = mx.array(np.float32([0, -100, np.finfo(np.float32).min, -np.inf, np.nan]))
+    np.testing.assert_array_equal(np.array(kernels.decay(edges)), [1, 0, 0, 0, np.nan])
+
+
 @pytest.mark.parametrize(("bias", "calls"), [(X[0, 0, 0], 1), (X[0, 0], 0)])
 def test_product_and_bias_are_fused(bias, calls):
     assert fused_calls("linear", "p = MatMul(x, w) y = Add(b, p)", w=X[0, 1], b=bias) == calls
@@ -70,7 +78,7 @@ def test_product_and_bias_are_fused(bias, calls):
     ],
     ids=["padding", "blind row", "finite blind row", "NaN", "wider than the scores"],
 )
-def test_fused_attention_keeps_the_graphs_answer_for_any_mask(mask, ending):
+def test_fused_attention_keeps_the_graphs_answer_for_any_mask(mask, ending, branches):
     body = f"s = MatMul(x, x) t = Div(s, root) m = Add(t, mask) p = Softmax<axis = -1>(m) {ending}"
     assert fused_calls("attention", body, mask=np.float32(mask)) == 1
 

@@ -1,5 +1,6 @@
 """What fused runs of nodes become. All of them take FP32, and nothing less."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -8,6 +9,7 @@ import mlx.core as mx
 from exportproof.executors.onnx_mlx.ops.activations import gelu as plain_gelu
 from exportproof.executors.onnx_mlx.ops.attention import leaves_a_key
 from exportproof.executors.onnx_mlx.ops.linear import matmul
+from exportproof.executors.onnx_mlx.ops.reductions import total
 from exportproof.executors.onnx_mlx.tensors import Tensor, on_cpu
 
 # The normal distribution function is 1/2 + x * P(x²) / Q(x²): a minimax fit up to LIMIT, good to
@@ -15,6 +17,9 @@ from exportproof.executors.onnx_mlx.tensors import Tensor, on_cpu
 P = (0.01893288, 5.32106053, 142.356568, 3953.14511, 28641.949, 337444.836)
 Q = (1, 61.891581, 1591.79922, 24225.1061, 212769.239, 845848.787)
 LIMIT = 5.58
+# 2 ** x for x within ±1/2: a minimax fit, good to 1e-7.
+POWER = (0.00132647272, 0.00967151281, 0.0555073374, 0.240222421, 0.693146978, 1)
+ROUNDER = 1.5 * 2**23 + 127  # added to x, it leaves round(x) in the low bits, as an FP32 exponent
 CHUNK = 2**18  # elements: few enough that a chunk's arrays stay in the cache
 
 
@@ -23,11 +28,14 @@ def gelu(x: Tensor) -> Tensor:
         return compiled_gelu()(x)
     # Without Accelerate, MLX's erf takes 45 ns an element, more than the products around it. These
     # 26 plain passes take about a fifth of that. mx.compile would need a C++ compiler, and seconds.
+    return _in_chunks(_rational_gelu, x)
+
+
+def _in_chunks(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     flat = x.reshape(-1)
-    chunks = mx.split(flat, list(range(CHUNK, flat.size, CHUNK)))
     results = []
-    for chunk in chunks:
-        results.append(_rational_gelu(chunk))
+    for chunk in mx.split(flat, list(range(CHUNK, flat.size, CHUNK))):
+        results.append(function(chunk))
         mx.eval(results[-1])  # or MLX would interleave the chunks
     return mx.concatenate(results).reshape(x.shape)
 
@@ -42,6 +50,14 @@ def _rational_gelu(x: Tensor) -> Tensor:
     within = mx.minimum(floored, LIMIT)
     square = within * within
     return (_polynomial(P, square) / _polynomial(Q, square) * within + 0.5) * floored
+
+
+def decay(x: Tensor) -> Tensor:
+    """exp(x) for x up to 0, in plain passes: without Accelerate, MLX's own takes twice as long."""
+    exponent = mx.maximum(x * math.log2(math.e), -127)  # which gives exactly 0
+    rounded = exponent + ROUNDER
+    whole_power = (rounded.view(mx.uint32) << 23).view(mx.float32)
+    return _polynomial(POWER, exponent - (rounded - ROUNDER)) * whole_power
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
@@ -68,7 +84,7 @@ def attention(
     clears_nan: bool,
 ) -> Tensor:
     """softmax(q @ k_transposed * scale + mask) @ v. `clears_nan` zeroes NaN weights."""
-    if fits_attention_kernel(q, k_transposed, v, mask):
+    if not on_cpu() and fits_attention_kernel(q, k_transposed, v, mask):
         k = k_transposed.swapaxes(2, 3)
         result = mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask)
         # Only NaN scores, or a row with every key masked, can make the two ways differ.
@@ -77,8 +93,15 @@ def attention(
             is_plain = is_plain & leaves_a_key(mask)
         if is_plain.item():
             return result
-    scores = matmul(q, k_transposed) * scale
-    weights = mx.softmax(scores if mask is None else scores + mask, -1, precise=True)
+    scores = matmul(q, k_transposed)
+    scores = scores if scale == 1 else scores * scale
+    scores = scores if mask is None else scores + mask
+    if on_cpu() and scores.size:
+        powers = _in_chunks(decay, scores - scores.max(-1, keepdims=True))
+        sums = total(powers, [-1])
+        weights, clears_nan = powers / sums, clears_nan and bool(mx.isnan(sums).any())
+    else:
+        weights = mx.softmax(scores, -1, precise=True)
     return matmul(mx.where(mx.isnan(weights), 0, weights) if clears_nan else weights, v)
 
 

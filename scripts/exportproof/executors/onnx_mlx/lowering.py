@@ -17,11 +17,12 @@ from exportproof.executors.onnx_mlx import extensions, ops
 from exportproof.executors.onnx_mlx.fusion import fuse
 from exportproof.executors.onnx_mlx.graph import Graph, GraphStep, Schedule
 from exportproof.executors.onnx_mlx.refusals import Unsupported, unavailable
-from exportproof.executors.onnx_mlx.tensors import Tensor, dtype_of, narrow
+from exportproof.executors.onnx_mlx.tensors import Tensor, dtype_of, narrow, on_cpu
 from exportproof.executors.onnx_mlx.weights import NIBBLES, read_nibbles, read_tensor
 from exportproof.formats.onnx.graphs import is_custom, opset_of
 
 SMALL = 64  # a constant of at most this many elements can take part in shape arithmetic
+BAND = 64  # rows of a weight that are transposed at once: few enough to stay in the cache
 SHAPE_ARITHMETIC = frozenset(
     {"Abs", "Add", "Ceil", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Neg", "Sub"}
     | {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or", "Where"}
@@ -71,9 +72,11 @@ class _Lowering:
         working = [step for step in steps if step.op_type != "Constant"]
         fused = working if self.half else fuse(working, constants, outputs)
         plain = Schedule(steps, outputs)
-        del scope, local  # so that each FP32 weight is freed as soon as it is rounded
+        del scope, local  # so that each weight is freed as soon as it is replaced
         if self.half:
             _narrow_weights(constants, steps)
+        elif on_cpu():
+            _store_by_column(constants, steps)
         return Graph(inputs, outputs, captures, constants, plain, Schedule(fused, outputs))
 
     def _declare(self, proto: GraphProto, scope: ChainMap[str, Known]) -> None:
@@ -255,3 +258,19 @@ def _narrow_weights(constants: dict[str, Tensor], steps: list[GraphStep]) -> Non
     for name in constants.keys() - exact:
         constants[name] = narrow(constants[name])
         mx.eval(constants[name])
+
+
+def _store_by_column(constants: dict[str, Tensor], steps: list[GraphStep]) -> None:
+    """Lay out as torch does each matrix that is only multiplied by: BLAS reads that faster."""
+    factors, others = set[str](), set[str]()
+    for step in steps:
+        if step.op_type == "MatMul":
+            others.add(step.inputs[0])
+            factors.add(step.inputs[1])
+        elif step.op_type != "Constant":
+            others |= step.reads()
+    for name in (factors - others) & constants.keys():
+        if constants[name].ndim == 2 and len(constants[name]) > BAND:
+            bands = mx.split(constants[name], list(range(BAND, len(constants[name]), BAND)))
+            constants[name] = mx.concatenate([band.T for band in bands], 1).T
+            mx.eval(constants[name])

@@ -26,7 +26,7 @@ def _standardise(X: Tensor, first_axis: int, epsilon: float) -> Tensor:
     if X.dtype != mx.float64 and rows.shape[-1] <= 4096:
         return mx.fast.layer_norm(rows, None, None, epsilon).reshape(X.shape)
     centred = rows - average(rows, [-1])
-    return (centred * mx.rsqrt(average(mx.square(centred), [-1]) + epsilon)).reshape(X.shape)
+    return (centred * mx.rsqrt(average(centred * centred, [-1]) + epsilon)).reshape(X.shape)
 
 
 @op("LayerNormalization")
