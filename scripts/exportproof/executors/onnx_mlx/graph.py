@@ -22,7 +22,7 @@ Observer: TypeAlias = Callable[[NodeProto, dict[str, Array]], None]
 
 # MLX's CPU scheduler allocates results far ahead of computing them. Evaluating whenever this
 # much is pending keeps memory near what is live, at a cost that small nodes do not pay.
-PENDING_BYTES = 2**20
+PENDING_BYTES = 2**22
 
 
 @dataclass(frozen=True, eq=False)

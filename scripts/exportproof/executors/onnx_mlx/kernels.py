@@ -12,11 +12,10 @@ from exportproof.executors.onnx_mlx.ops.linear import matmul
 from exportproof.executors.onnx_mlx.ops.reductions import total
 from exportproof.executors.onnx_mlx.tensors import Tensor, on_cpu
 
-# The normal distribution function is 1/2 + x * P(x²) / Q(x²): a minimax fit up to LIMIT, good to
-# 2e-8. Beyond that it is within 2e-8 of 0 or 1.
-P = (0.01893288, 5.32106053, 142.356568, 3953.14511, 28641.949, 337444.836)
-Q = (1, 61.891581, 1591.79922, 24225.1061, 212769.239, 845848.787)
-LIMIT = 5.58
+# The normal curve's tail beyond x is TAIL(x) ** -32: a minimax fit up to LIMIT, good to 2e-7,
+# in the form of Abramowitz and Stegun's 7.1.28. Beyond that the tail is under 1e-10.
+TAIL = (2.03661915e-05, -8.22267813e-05, 0.00142200228, 0.0104820295, 0.0254797352, 1.02189716)
+LIMIT = 6.5
 # 2 ** x for x within ±1/2: a minimax fit, good to 1e-7.
 POWER = (0.00132647272, 0.00967151281, 0.0555073374, 0.240222421, 0.693146978, 1)
 ROUNDER = 1.5 * 2**23 + 127  # added to x, it leaves round(x) in the low bits, as an FP32 exponent
@@ -27,14 +26,16 @@ def gelu(x: Tensor) -> Tensor:
     if not on_cpu():
         return compiled_gelu()(x)
     # Without Accelerate, MLX's erf takes 45 ns an element, more than the products around it. These
-    # 26 plain passes take about a fifth of that. mx.compile would need a C++ compiler, and seconds.
-    return _in_chunks(_rational_gelu, x)
+    # 20 plain passes take about a fifth of that. mx.compile would need a C++ compiler, and seconds.
+    return _in_chunks(_fitted_gelu, x)
 
 
 def _in_chunks(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    if x.size < 1.5 * CHUNK:
+        return function(x)
     flat = x.reshape(-1)
     results = []
-    for chunk in mx.split(flat, list(range(CHUNK, flat.size, CHUNK))):
+    for chunk in mx.split(flat, list(range(CHUNK, flat.size - CHUNK // 2, CHUNK))):
         results.append(function(chunk))
         mx.eval(results[-1])  # or MLX would interleave the chunks
     return mx.concatenate(results).reshape(x.shape)
@@ -45,11 +46,12 @@ def compiled_gelu() -> Callable[[Tensor], Tensor]:
     return mx.compile(lambda x: plain_gelu(x), shapeless=True)
 
 
-def _rational_gelu(x: Tensor) -> Tensor:
-    floored = mx.maximum(x, -LIMIT)  # so that a huge negative x cannot magnify the fit's last bit
-    within = mx.minimum(floored, LIMIT)
-    square = within * within
-    return (_polynomial(P, square) / _polynomial(Q, square) * within + 0.5) * floored
+def _fitted_gelu(x: Tensor) -> Tensor:
+    size = mx.minimum(mx.abs(x), LIMIT)
+    power = _polynomial(TAIL, size)
+    for _ in range(5):
+        power = power * power
+    return mx.maximum(x, 0) - size / power
 
 
 def decay(x: Tensor) -> Tensor:
@@ -61,7 +63,7 @@ def decay(x: Tensor) -> Tensor:
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
-    result = (x if coefficients[0] == 1 else x * coefficients[0]) + coefficients[1]
+    result = x * coefficients[0] + coefficients[1]
     for coefficient in coefficients[2:]:
         result = result * x + coefficient
     return result
