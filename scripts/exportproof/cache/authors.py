@@ -74,7 +74,12 @@ def _stack() -> Iterator[tuple[str, FrameType]]:
 
 def is_library(path: Path) -> bool:
     """Whether a file belongs to Python, to an installed package or to us."""
-    return not SITE_NAMES.isdisjoint(path.parts) or f"{path}/".startswith(_library_prefixes())
+    if not SITE_NAMES.isdisjoint(path.parts):
+        return True
+    # torch 2.9 writes a module of its own into a temporary folder, and puts that on sys.path.
+    writer = sys.modules.get("torch.distributed.nn.jit.instantiator")
+    generated = getattr(writer, "INSTANTIATED_TEMPLATE_DIR_PATH", PACKAGE)
+    return f"{path}/".startswith((*_library_prefixes(), f"{generated}/"))
 
 
 def is_installed(path: Path) -> bool:
