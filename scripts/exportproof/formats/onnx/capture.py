@@ -62,8 +62,8 @@ def _with_dynamo(model: Exportable) -> ir.Model:
     # of it then fails half-way through the export (T5). The ONNX nodes are the same either way.
     with sdpa_kernel(SDPBackend.MATH):
         program = torch.onnx.export(
-            model.positional(),
-            model.tensors(),
+            _Tupled(model.module, tuple(model.example), model.outputs),
+            (model.tensors(),),
             dynamo=True,
             dynamic_shapes=(shapes,) if any(shapes) else None,
             opset_version=OPSET,
@@ -89,6 +89,7 @@ def _declare_fixed_axes(program: torch.onnx.ONNXProgram) -> None:
     sizes = {str(symbol): int(span.lower) for symbol, span in ranges if span.is_singleton()}
     for value in program.model.graph.inputs:
         assert value.shape is not None
+        sizes |= {str(s): int(str(s)) for s in value.shape if str(s).isdigit()}  # torch 2.9's "3"
         value.shape = ir.Shape([sizes.get(str(size), size) for size in value.shape])
 
 
@@ -158,3 +159,10 @@ def _resolve(scopes: Sequence[str], paths: Sequence[str]) -> str:
         matches = [path for path in inside if f".{path}".endswith(tails)]
         current = min(matches, key=lambda path: path.count("."), default=current)
     return current
+
+
+class _Tupled(Positional):
+    """torch 2.9 cannot guard the sizes of `*tensors`, so they come as one argument."""
+
+    def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:  # type: ignore[override]
+        return super().forward(*tensors)
