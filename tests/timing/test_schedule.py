@@ -1,9 +1,12 @@
 import dataclasses
 
+import numpy as np
 import pytest
 
+from exportproof.config.schema import BenchmarkConfig
 from exportproof.records.timings import BenchmarkOptions, Process
 from exportproof.timing.schedule import is_due, seconds_per_process, shuffled
+from exportproof.timing.statistics import latency
 
 OPTIONS = BenchmarkOptions(threads=1, runs=20, warmup=3, rounds=8, seed=0, budget=15)
 
@@ -25,6 +28,44 @@ def test_a_row_gets_the_rounds_that_it_can_afford_spread_evenly(starting, callin
         if is_due([process] * len(rounds), round_, OPTIONS):
             rounds.append(round_)
     assert rounds == expected
+
+
+def timed(medians, seconds):
+    """The processes that a row gets under the default options, if these are their medians."""
+    options, done = dataclasses.replace(OPTIONS, rounds=24, margin=0.05), []
+    for round_ in range(options.rounds):
+        if is_due(done, round_, options):
+            calls = (medians[len(done)],)
+            done.append(Process(0, 0, 0, 0, calls, 0, round=round_, seconds=seconds))
+    return done
+
+
+@pytest.mark.parametrize(
+    ("other", "seconds", "expected"),
+    [
+        (101, 2.5, [0, 4, 8]),
+        (120, 2.5, [0, 4, 8, 12, 16, 20]),
+        (101, 0.1, list(range(12))),
+        (150, 0.1, list(range(24))),
+    ],
+)
+def test_a_row_stops_half_way_only_if_its_interval_is_tight(other, seconds, expected):
+    assert [process.round for process in timed([100, other] * 12, seconds)] == expected
+
+
+@pytest.mark.parametrize("spread", [0.02, 0.05])
+def test_an_interval_still_holds_the_true_p50_when_a_row_may_stop(spread):
+    trials = np.random.default_rng(0).lognormal(0, spread, (1000, 6))
+    intervals = [latency([p.calls_ms for p in timed(trial, 2.5)]).ci95 for trial in trials]
+    assert 0.91 <= np.mean([low <= 1 <= high for low, high in intervals]) <= 0.97
+
+
+@pytest.mark.parametrize(
+    ("written", "margin"),
+    [({}, 0.05), ({"budget": 60}, 0), ({"rounds": 8}, 0), ({"budget": 60, "margin": 0.01}, 0.01)],
+)
+def test_rounds_or_a_budget_that_are_asked_for_are_spent(written, margin):
+    assert BenchmarkConfig(**written).resolved()["margin"] == margin
 
 
 @pytest.mark.parametrize(("rounds", "seconds"), [(2, 8), (8, 2), (24, 2), (1000, 2)])

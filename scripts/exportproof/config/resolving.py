@@ -48,7 +48,7 @@ def resolve(config: Config, folder: Path) -> Resolved:
             raise ConfigError(
                 "backends", f'requires "{backend.name}", which takes no artifact here.'
             )
-    benchmark = BenchmarkOptions(**timing.model_dump()) if config.benchmark else None
+    benchmark = BenchmarkOptions(**timing.resolved()) if config.benchmark else None
     return Resolved(folder, models, backends, benchmark, config.timeout)
 
 

@@ -215,6 +215,13 @@ class BenchmarkConfig(Section):
     rounds: Count = 24
     seed: NonNegativeInt = 0
     budget: Positive = 15.0
+    margin: Share = 0.05
+
+    def resolved(self) -> dict[str, Any]:
+        """Whoever asks for rounds or a budget gets them all, unless they write a margin too."""
+        asked = self.model_fields_set
+        is_exact = asked & {"rounds", "budget"} and "margin" not in asked
+        return self.model_dump() | ({"margin": 0.0} if is_exact else {})
 
 
 class Config(Section):

@@ -14,6 +14,7 @@ class BenchmarkOptions:
     rounds: int
     seed: int
     budget: float  # seconds for one row on one workload
+    margin: float = 0.0  # a row stops half-way if its interval is within this share of its p50
 
 
 @dataclass(frozen=True)

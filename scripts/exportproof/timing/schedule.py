@@ -1,11 +1,13 @@
 """Which process runs when: rounds in a seeded order, paced by each row's budget."""
 
+import math
 import random
 from collections.abc import Sequence
 from statistics import mean
 from typing import TypeVar
 
 from exportproof.records.timings import BenchmarkOptions, Process
+from exportproof.timing.statistics import latency
 
 T = TypeVar("T")
 
@@ -26,11 +28,29 @@ def shuffled(entries: Sequence[T], seed: int, round_: int) -> list[T]:
 def is_due(done: Sequence[Process], round_: int, options: BenchmarkOptions) -> bool:
     """A row that cannot afford every round has its turns spread over them.
 
-    Were they all at the start, a machine that warms up would favour it over the others.
+    Were they all at the start, a machine that warms up would favour it over the others. With a
+    margin, half of its turns fall in the first half, and the rest are left out if they suffice.
     """
     if not done:
         return True
-    return len(done) * options.rounds <= round_ * affordable(done, options)
+    most = affordable(done, options)
+    if not options.margin:
+        return len(done) * options.rounds <= round_ * most
+    half, first = math.ceil(options.rounds / 2), min(most, max(FEWEST_PROCESSES, most // 2))
+    if round_ < half:
+        return len(done) * half <= round_ * first
+    # One look decides. To look after every process would stop at each run of luck.
+    if _is_tight([process for process in done if process.round < half], options.margin):
+        return False
+    later, left = len(done) - first, options.rounds - half
+    return len(done) < most and later * left <= (round_ - half) * (most - first)
+
+
+def _is_tight(done: Sequence[Process], margin: float) -> bool:
+    if len(done) < FEWEST_PROCESSES:
+        return False
+    low, high = latency([process.counted_ms for process in done]).ci95
+    return high / low <= (1 + margin) ** 2
 
 
 def affordable(done: Sequence[Process], options: BenchmarkOptions) -> int:
