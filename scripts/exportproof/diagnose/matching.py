@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -156,18 +157,28 @@ class _Matcher:
             return {}
         source, ports = _sketch(tensor), self.sketches[tensor.size]
         with np.errstate(all="ignore"):
-            # An overflow of a huge number, or another mask constant, is still the same value.
-            same = (np.abs(source) > FP16_LARGEST) & (ports == np.sign(source) * np.inf)
-            masking = source < 10 * MASK_CONSTANT
-            same |= masking & (ports < MASK_CONSTANT) & (masking | (source == 0)).all()
-            known = np.isfinite(ports) & np.isfinite(source) | same
-            error = np.linalg.norm(np.where(known & ~same, ports - source, 0), axis=1)
-            signal = np.linalg.norm(np.where(known & np.isfinite(source), source, 0), axis=1)
-            distances = np.where(error == 0, 0, np.minimum(error / signal, 1e6))
-        # A value that is mostly NaN, or that agrees only in being zero there, shows little.
-        unknown = 1 - known.mean(1)
-        distances += np.where((signal > 0) | (unknown == 0), SAME * unknown, 1)
+            gaps = ports - source
+            distances = _shares(np.sqrt(np.vecdot(gaps, gaps)), np.linalg.norm(source))
+            odd = ~np.isfinite(gaps.sum(1)) | (source.min() < 10 * MASK_CONSTANT)
+            distances[odd] = _distances_of_extremes(source, ports[odd])
         return dict(zip(self.names[tensor.size], distances.tolist(), strict=True))
+
+
+def _distances_of_extremes(source: Array, ports: Array) -> Array:
+    """An overflow of a huge number, or another mask constant, is still the same value."""
+    same = (np.abs(source) > FP16_LARGEST) & (ports == np.sign(source) * np.inf)
+    masking = source < 10 * MASK_CONSTANT
+    same |= masking & (ports < MASK_CONSTANT) & (masking | (source == 0)).all()
+    known = np.isfinite(ports) & np.isfinite(source) | same
+    error = np.linalg.norm(np.where(known & ~same, ports - source, 0), axis=1)
+    signal = np.linalg.norm(np.where(known & np.isfinite(source), source, 0), axis=1)
+    # A value that is mostly NaN, or that agrees only in being zero there, shows little.
+    unknown = 1 - known.mean(1)
+    return _shares(error, signal) + np.where((signal > 0) | (unknown == 0), SAME * unknown, 1)
+
+
+def _shares(error: Array, signal: Any) -> Array:
+    return np.where(error == 0, 0, np.minimum(error / signal, 1e6))
 
 
 def _alike(port: tuple[int, ...], source: tuple[int, ...]) -> bool:

@@ -216,6 +216,7 @@ class ModelSteps:
         others = (name for f in formats if f.runtime for name in RUNTIMES[f.runtime].packages)
         code = ("workers.qualify", tracer) if tracer else ()
         step = Step(row, spec, inputs, (*SOURCE_PACKAGES, *others), code, anchors=self.anchors)
+        step = replace(step, preload=self.libraries)
         return self.with_task(step.using(backend.runtime, *formats))
 
     def benchmark(self, options: BenchmarkOptions) -> Step:

@@ -69,7 +69,8 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
         if due:
             open_board(snakemake)  # first, so that what is started below writes to it
         variables = reaper.start() if due else {}
-        if not snakemake.in_conda and (slow := next((s.preload for s in due if s.preload), None)):
+        slow = next((s.preload for s in due if s.preload and not s.traits.only_if), None)
+        if slow and not snakemake.in_conda:
             # After a new checkpoint the imports are sure to be needed: make them while it arrives.
             is_cold = any(step.kind == "checkpoint" for step in due)
             server = preloader.start(PLAN, slow if is_cold else (), variables)

@@ -19,7 +19,7 @@ import torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.converter import _reset_conversion_state
 from coremltools.converters.mil.mil import Function, Operation, Program, Var
-from coremltools.converters.mil.mil.passes.pass_pipeline import PassPipeline, PassPipelineManager
+from coremltools.converters.mil.mil.passes.pass_pipeline import PassPipeline
 from coremltools.converters.mil.mil.scope import ScopeInfo, ScopeSource
 
 from exportproof.errors import ExportproofError, describe
@@ -27,6 +27,7 @@ from exportproof.formats.coreml import torch_ops  # noqa: F401 (importing regist
 from exportproof.formats.coreml.attention import spelled_out_attention
 from exportproof.formats.coreml.integer_products import rewrite_integer_linears
 from exportproof.formats.coreml.scopes import all_ops, full_module_paths, require_matches, selects
+from exportproof.formats.coreml.shortcuts import apply_passes
 from exportproof.formats.coreml.states import declared_states, moves_state, name_states
 from exportproof.formats.protocol import Exportable, Positional
 from exportproof.formats.quiet import quiet
@@ -105,7 +106,7 @@ def lower(program: Program, fp16: bool, keep_fp32: Sequence[Selector] = ()) -> P
     lowered = copy_of(program)
     _reset_conversion_state()  # so that new names do not depend on earlier trials
     with quiet():
-        PassPipelineManager.apply_pipeline(lowered, pipeline)
+        apply_passes(lowered, pipeline)
     return lowered
 
 
@@ -126,7 +127,7 @@ def _convert(
         _name_outputs(program.functions["main"], model.outputs)
         name_states(program.functions["main"], model.states)
         passes = ["common::dedup_op_and_var_names", *_BEFORE_FP16, _DEAD_CODE]
-        PassPipelineManager.apply_pipeline(program, PassPipeline(passes))
+        apply_passes(program, PassPipeline(passes))
         rewrite_integer_linears(program)
     return program
 

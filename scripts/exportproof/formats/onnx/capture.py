@@ -2,15 +2,20 @@
 
 import ast
 import dataclasses
+import functools
 import json
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ShapeInferencePass
+from onnxscript.rewriter.pattern import RewriteRule
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from exportproof.errors import ExportproofError, describe
@@ -60,7 +65,7 @@ def _with_dynamo(model: Exportable) -> ir.Model:
     shapes = tuple(dict.fromkeys(dynamic_axes(i), torch.export.Dim.AUTO) for i in model.signature)
     # The fused attention kernel's result has other strides than its decomposition's, and a view
     # of it then fails half-way through the export (T5). The ONNX nodes are the same either way.
-    with sdpa_kernel(SDPBackend.MATH):
+    with sdpa_kernel(SDPBackend.MATH), _rules_tried_by_op_type():
         program = torch.onnx.export(
             _Tupled(model.module, tuple(model.example), model.outputs),
             (model.tensors(),),
@@ -77,6 +82,28 @@ def _with_dynamo(model: Exportable) -> ir.Model:
             node.metadata_props[MODULE_KEY] = Positional.source_path(scopes[-2])
     _declare_fixed_axes(program)
     return program.model
+
+
+def _rules_tried_by_op_type() -> AbstractContextManager[object]:
+    """The optimiser tries each rule on each node, and for some rules walks the whole graph first.
+
+    That is a fifth of an export. A rule cannot match where its first op type does not.
+    """
+    original = RewriteRule.try_rewrite
+
+    @functools.cache
+    def may_match(rule: RewriteRule, op_type: str) -> bool:
+        try:
+            return rule._target_pattern.output_nodes[0].op.matches(op_type)
+        except (AttributeError, IndexError):
+            return True
+
+    def try_rewrite(rule: RewriteRule, model: Any, graph: Any, node: Any, **options: Any) -> Any:
+        if may_match(rule, node.op_type):
+            return original(rule, model, graph, node, **options)
+        return None
+
+    return mock.patch.object(RewriteRule, "try_rewrite", try_rewrite)
 
 
 def _declare_fixed_axes(program: torch.onnx.ONNXProgram) -> None:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
+import torch
 from onnx import GraphProto, ModelProto, TensorProto
 
 INLINE_LIMIT = 2**31 - 2**26  # protobuf's 2 GB, less room for the graph itself
@@ -20,7 +22,7 @@ def save(model: ir.Model, path: Path) -> Path:
     return path
 
 
-def _pieces(model: ir.Model) -> Iterator[bytes]:
+def _pieces(model: ir.Model) -> Iterator[bytes | memoryview]:
     """The file's bytes, a weight at a time. `ir.save` would copy all weights twice over."""
     weights = dict(_weights(model.graph))
     taken = {name: model.graph.initializers.pop(name) for name in weights}
@@ -36,7 +38,15 @@ def _pieces(model: ir.Model) -> Iterator[bytes]:
     yield proto.SerializeToString() + _field(ModelProto.GRAPH_FIELD_NUMBER, size) + graph
     for header, tensor in zip(headers, weights.values(), strict=True):
         yield header
-        yield tensor.tobytes()
+        yield _data(tensor)
+
+
+def _data(tensor: ir.TensorProtocol) -> bytes | memoryview:
+    """Most weights are transposed views, which torch copies several times faster than numpy."""
+    raw = tensor.raw
+    if isinstance(raw, np.ndarray) and raw.dtype == "<f4" and raw.ndim == 2 and raw.flags.fnc:
+        return torch.from_numpy(raw).contiguous().numpy().data
+    return tensor.tobytes()
 
 
 def _weights(graph: ir.Graph) -> Iterator[tuple[str, ir.TensorProtocol]]:
