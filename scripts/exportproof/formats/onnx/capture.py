@@ -7,19 +7,17 @@ import json
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ShapeInferencePass
-from onnxscript.rewriter.pattern import RewriteRule
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.onnx._internal.exporter._errors import ConversionError
 
 from exportproof.errors import ExportproofError, describe
 from exportproof.formats.onnx.provenance import FROZEN_KEY, MODULE_KEY, NOTE_KEY
+from exportproof.formats.onnx.shortcuts import shortcuts
 from exportproof.formats.protocol import Exportable, Positional
 from exportproof.signature import Axis, Input
 
@@ -63,17 +61,22 @@ def dynamic_axes(declared: Input) -> dict[int, str]:
 def _with_dynamo(model: Exportable) -> ir.Model:
     # AUTO lets the exporter fix an axis that the module cannot vary. A named Dim would raise.
     shapes = tuple(dict.fromkeys(dynamic_axes(i), torch.export.Dim.AUTO) for i in model.signature)
-    # The fused attention kernel's result has other strides than its decomposition's, and a view
-    # of it then fails half-way through the export (T5). The ONNX nodes are the same either way.
-    with sdpa_kernel(SDPBackend.MATH), _rules_tried_by_op_type():
-        program = torch.onnx.export(
-            _Tupled(model.module, tuple(model.example), model.outputs),
-            (model.tensors(),),
-            dynamo=True,
-            dynamic_shapes=(shapes,) if any(shapes) else None,
-            opset_version=OPSET,
-            verbose=False,
-        )
+    export = functools.partial(
+        torch.onnx.export,
+        _Tupled(model.module, tuple(model.example), model.outputs),
+        dynamo=True,
+        dynamic_shapes=(shapes,) if any(shapes) else None,
+        opset_version=OPSET,
+        verbose=False,
+    )
+    with shortcuts():
+        try:
+            program = export((model.tensors(),))
+        except ConversionError:
+            # The fused attention kernel's result has other strides than its decomposition's, and
+            # a view of it can fail half-way through (T5). This gives the same nodes, more slowly.
+            with sdpa_kernel(SDPBackend.MATH):
+                program = export((model.tensors(),))
     assert program is not None
     for node in program.model.graph.all_nodes():
         # The scopes run from the outermost module inwards, and end with the op's own name.
@@ -82,28 +85,6 @@ def _with_dynamo(model: Exportable) -> ir.Model:
             node.metadata_props[MODULE_KEY] = Positional.source_path(scopes[-2])
     _declare_fixed_axes(program)
     return program.model
-
-
-def _rules_tried_by_op_type() -> AbstractContextManager[object]:
-    """The optimiser tries each rule on each node, and for some rules walks the whole graph first.
-
-    That is a fifth of an export. A rule cannot match where its first op type does not.
-    """
-    original = RewriteRule.try_rewrite
-
-    @functools.cache
-    def may_match(rule: RewriteRule, op_type: str) -> bool:
-        try:
-            return rule._target_pattern.output_nodes[0].op.matches(op_type)
-        except (AttributeError, IndexError):
-            return True
-
-    def try_rewrite(rule: RewriteRule, model: Any, graph: Any, node: Any, **options: Any) -> Any:
-        if may_match(rule, node.op_type):
-            return original(rule, model, graph, node, **options)
-        return None
-
-    return mock.patch.object(RewriteRule, "try_rewrite", try_rewrite)
 
 
 def _declare_fixed_axes(program: torch.onnx.ONNXProgram) -> None:
