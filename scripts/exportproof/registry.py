@@ -205,7 +205,9 @@ RUNTIMES = {
         method="Core ML rows marked emulated ran the saved package op by op in PyTorch; they are "
         "no measurement of Apple's hardware, and were not timed.",
     ),
-    "python": RuntimeEntry("backends.python", formats=("python",), needs="checkpoint"),
+    "python": RuntimeEntry(
+        "backends.python", formats=("python",), needs="checkpoint", environment="backends.mlx_blas"
+    ),
 }
 
 

@@ -44,11 +44,11 @@ def libraries() -> list[Path]:
 @functools.cache
 def adopt() -> str:
     """Give MLX the best BLAS that loads, and name the one that its products now go to."""
-    import mlx.core
+    import mlx.core as mx
 
     if sys.platform == "darwin":
         return "Accelerate"
-    core = Path(mlx.core.__file__)
+    core = Path(mx.__file__)
     slots = Slots(core.parent / "lib" / "libmlx.so", PRODUCTS)
     product = slots.function(PRODUCTS[0])
     if product is None:  # MLX is not from its wheel, and has the BLAS that it was built with

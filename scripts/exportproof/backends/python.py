@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import wrapt
 
 from exportproof.arrays import Array, Arrays
+from exportproof.backends import mlx_blas
 from exportproof.backends.protocol import Session
 from exportproof.errors import ExportproofError
 from exportproof.records.runs import BackendOptions, Placement, Port
@@ -51,12 +53,14 @@ class PythonSession(Session):
     def placement(self) -> Placement:
         """We see a function, and not what it does inside."""
         runtimes = [name for name in ("mlx", "torch", "onnxruntime", "jax") if name in sys.modules]
-        return Placement(
-            "chosen by the port", "not verified", details={"imports": ", ".join(runtimes)}
-        )
+        details = {"imports": ", ".join(runtimes)}
+        if "mlx.core" in sys.modules:
+            details["blas"] = mlx_blas.adopt()
+        return Placement("chosen by the port", "not verified", details=details)
 
 
 def load(port: Port, options: BackendOptions) -> Session:
+    wrapt.register_post_import_hook(lambda _: mlx_blas.adopt(), "mlx.core")
     return PythonSession(port)
 
 

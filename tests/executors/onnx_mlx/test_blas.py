@@ -69,6 +69,28 @@ def test_a_library_that_does_not_fit_leaves_mlxs_own_and_the_row_says_so(tmp_pat
     assert reference[0].startswith("reference BLAS") and "pip install scipy" in reference[0]
 
 
+def test_a_hand_written_port_has_it_from_its_first_product(tmp_path):
+    (tmp_path / "port.py").write_text(
+        "def load(folder):\n"
+        "    def run(x):\n"
+        "        import mlx.core as mx\n"
+        "        return mx.array(x) @ mx.array(x).T\n"
+        "    return run\n"
+    )
+    script = """
+import sys, numpy as np
+from exportproof.backends.python import load
+from exportproof.records.runs import BackendOptions, Port
+session = load(Port("python", "fp32", sys.argv[1]), BackendOptions.of("python"))
+inputs = {"x": np.random.default_rng(0).standard_normal((70, 900), np.float32)}
+first, blas = session.run(inputs)["output"], session.placement().details["blas"]
+assert np.array_equal(first, session.run(inputs)["output"]) and blas.startswith("OpenBLAS"), blas
+"""
+    command = [sys.executable, "-c", script, f"{tmp_path}/port.py:load"]
+    subprocess.run(command, check=True, timeout=120)
+    assert mlx_blas.libraries()[0] in preloads("python")
+
+
 @pytest.mark.parametrize("runtime", ["mlx", "mlx-lm"])
 def test_every_library_that_may_run_is_in_the_key(monkeypatch, tmp_path, runtime):
     (system := tmp_path / "libopenblas.so.0").touch()
