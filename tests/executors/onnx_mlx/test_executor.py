@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from exportproof.errors import ExportproofError, UnavailableError
 from exportproof.executors.onnx_mlx import MlxExecutor, TrainingModeError
-from exportproof.executors.onnx_mlx.parsing import read_model
+from exportproof.formats.onnx import graphs
 from tests.executors.onnx_mlx.graphs import gpu_branches, parse, single
 
 X = np.float32([[1, -2, 3], [-4, 5, 6]])
@@ -246,7 +246,7 @@ def test_large_inline_weights_are_read_in_place_and_a_cut_file_is_refused(tmp_pa
     x, w = np.split(np.random.default_rng(0).integers(-9, 9, (152, 150)).astype(np.float32), [2])
     graph = "g (float[2, 150] x) => (float[2, 150] y) { p = MatMul(x, w) y = Add(p, b) }"
     onnx.save(parse(graph, w=w, b=w[0]), path := tmp_path / "my model.onnx")
-    assert read_model(path).ByteSize() < 2000
+    assert graphs.read(path).ByteSize() < 2000
     assert np.array_equal(MlxExecutor(path).run({"x": x})["y"], x @ w + w[0])
     os.truncate(path, w.nbytes)
     with pytest.raises(ExportproofError, match="cut short"):

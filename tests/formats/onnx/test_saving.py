@@ -10,6 +10,7 @@ WEIGHTS = {
     "empty": np.zeros((0, 3), np.int64),
     "flags": np.array([True, False]),
     "transposed": np.arange(6, dtype=np.float16).reshape(2, 3).T,
+    "transposed-fp32": np.arange(6, dtype=np.float32).reshape(2, 3).T,
     # On either side of the sizes at which a length takes another byte.
     **{f"bytes-{size}": np.arange(size).astype(np.int8) for size in (127, 128, 16383, 16384)},
     "größe": np.ones((700, 800), np.float32),

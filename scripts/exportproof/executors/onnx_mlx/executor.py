@@ -14,7 +14,6 @@ from onnx import ModelProto, TypeProto, helper
 from exportproof.errors import ExportproofError
 from exportproof.executors.onnx_mlx.graph import Context, GraphStep, Observer
 from exportproof.executors.onnx_mlx.lowering import lower
-from exportproof.executors.onnx_mlx.parsing import read_model
 from exportproof.executors.onnx_mlx.refusals import unavailable
 from exportproof.executors.onnx_mlx.tensors import (
     Tensor,
@@ -25,6 +24,7 @@ from exportproof.executors.onnx_mlx.tensors import (
     to_numpy,
     type_name,
 )
+from exportproof.formats.onnx import graphs
 
 # MLX reuses a freed buffer only at nearly its size, so a growing past fills its cache with buffers
 # that nothing will take. Beyond this much, a call at new shapes starts with an empty cache.
@@ -43,7 +43,7 @@ class MlxExecutor:
             raise unavailable([f"dtype {dtype}"])
         folder = None
         if not isinstance(model, ModelProto):
-            folder, model = Path(model).parent, read_model(Path(model))
+            folder, model = Path(model).parent, graphs.read(Path(model))
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         self.device = mx.default_device()

@@ -10,12 +10,13 @@ from onnx import TensorProto, numpy_helper
 
 from exportproof.arrays import Array
 from exportproof.errors import ExportproofError, describe
+from exportproof.formats.onnx.parsing import parse
 
 
 def read(path: Path) -> onnx.ModelProto:
-    """The model, without its external data."""
+    """The model, with its large weights left on disk as external data: see `values_of`."""
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        model = parse(path) or onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise ExportproofError(f"{path.name} cannot be read: {error.strerror}.") from error
     except DecodeError:
@@ -97,12 +98,15 @@ def values_of(tensor: TensorProto, path: Path) -> Array:
             return numpy_helper.to_array(tensor)
         # onnx's own reader refuses links, which the Hub's cache and our store are made of.
         entries = external_entries(tensor)
-        return np.fromfile(
-            path.parent / entries["location"],
-            onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type),
-            count=int(np.prod(tensor.dims)),
-            offset=int(entries.get("offset") or 0),
-        )
+        file, offset = path.parent / entries["location"], int(entries.get("offset") or 0)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        count = int(np.prod(tensor.dims))
+        length = int(entries.get("length") or count * dtype.itemsize)
+        if length >= count * dtype.itemsize:
+            return np.fromfile(file, dtype, count, offset=offset)
+        packed = np.fromfile(file, np.uint8, length, offset=offset).tobytes()  # as 4-bit ones are
+        inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=packed)
+        return numpy_helper.to_array(inline)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise ExportproofError(
             f"{path.name} is damaged at the tensor {tensor.name} ({describe(error)}). "

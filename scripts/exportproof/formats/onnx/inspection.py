@@ -79,6 +79,8 @@ def _external_sizes(model: onnx.ModelProto, path: Path) -> dict[str, int]:
             continue
         entries = graphs.external_entries(tensor)
         location = entries.get("location", "")
+        if location == path.name:
+            continue
         # Judged by its text: in the Hub's cache every file is a link to another folder.
         # Windows' rules take both kinds of slash, and drive letters.
         place = PureWindowsPath(location)

@@ -1,7 +1,7 @@
 """Parse an ONNX file without the weights that are inside it.
 
-Protobuf would copy each weight three times on its way to MLX, and hold the file twice over. Here a
-large one is described as external data, at its place in the model's own file, and is copied once.
+Protobuf would copy each weight three times, and hold the file twice over. Here a large one is
+described as external data, at its place in the model's own file, and is read when it is needed.
 """
 
 import mmap
@@ -12,13 +12,12 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
-from exportproof.formats.onnx import graphs
-
 LARGE = 2**16  # bytes
 VARINT, SIZED, FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 
 
-def read_model(path: Path) -> ModelProto:
+def parse(path: Path) -> ModelProto | None:
+    """None for a file that is not plainly a protobuf."""
     with (
         suppress(OSError, ValueError, LookupError, DecodeError),
         path.open("rb") as file,
@@ -30,9 +29,8 @@ def read_model(path: Path) -> ModelProto:
             rest, tensors = _split(data, graph, GraphProto.INITIALIZER_FIELD_NUMBER)
             model.graph.MergeFromString(rest)
             model.graph.initializer.extend(_tensor(data, span, path.name) for span in tensors)
-        if model.ir_version and model.opset_import and model.graph.output:
-            return model
-    return graphs.read(path)  # which says what is wrong with it
+        return model
+    return None
 
 
 def _tensor(data: mmap.mmap, span: range, location: str) -> TensorProto:
