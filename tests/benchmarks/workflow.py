@@ -1,13 +1,15 @@
 """What the workflow costs over the work itself, as ratios side by side.
 
+    python -m tests.benchmarks.workflow default [--cores N] [--keep FOLDER]
     python -m tests.benchmarks.workflow idle FOLDER     # FOLDER holds a finished default run
-    python -m tests.benchmarks.workflow cold [--rival VENV]
-    python -m tests.benchmarks.workflow cores | scale | large
+    python -m tests.benchmarks.workflow cold [--cores N] [--rival VENV]
+    python -m tests.benchmarks.workflow scale | large
 
 docs/measurements.md has the figures. Run it on an idle machine, with the checkpoints fetched.
 """
 
 import argparse
+import collections
 import contextlib
 import json
 import shutil
@@ -85,14 +87,39 @@ def idle(scratch, arguments):
         report(f"{what}, seconds", statistics.median(seconds), baseline)
 
 
+def bare_script():
+    model = default_settings()["models"]["sentiment"]
+    script = Path(__file__).with_name("bare_export.py")
+    return [sys.executable, script, model["source"], model["revision"], model["cases"], "bare.onnx"]
+
+
+def default(scratch, arguments):
+    project = Project(arguments.keep or scratch / "ours")
+    assert not project.results.exists()
+    project.config.write_text(json.dumps(default_settings()))
+    bare = [measure(bare_script(), scratch)[0] for _ in range(2)]
+    seconds, peak = measure([*project.command()[:-1], arguments.cores], project.folder)
+    bare.append(measure(bare_script(), scratch)[0])
+    report("the default, over the bare script, seconds", seconds, statistics.median(bare))
+    kinds = collections.Counter()
+    for step in project.steps():
+        kinds[step["step"]] += step["seconds"]
+    print(", ".join(f"{kind} {taken:.0f} s" for kind, taken in kinds.items()))
+    print(f"At most {peak:.0f} MB in one process")
+    rows = json.loads((project.results / "summary.json").read_text())["rows"]
+    eager = {row["model"]: row["latency_ms"] for row in rows if row["backend"] == "torch"}
+    for row in (row for row in rows if row["backend"] == "mlx"):
+        what = f"{row['model']} / {row['artifact']}, mlx over torch, ms"
+        report(what, row["latency_ms"]["p50"], eager[row["model"]]["p50"])
+
+
 def cold(scratch, arguments):
     model = default_settings()["models"]["sentiment"]
     project = Project(scratch / "ours")
     artifacts = {"onnx": {"format": "onnx", "dynamic": True}}
     project.configure({"m": {**model, "artifacts": artifacts}}, backends=["onnxruntime"])
-    script = Path(__file__).with_name("bare_export.py")
-    bare = [sys.executable, script, model["source"], model["revision"], model["cases"], "bare.onnx"]
-    commands = {"ours": [project.command()], "the bare script": [bare]}
+    ours = [*project.command()[:-1], arguments.cores]
+    commands = {"ours": [ours], "the bare script": [bare_script()]}
     if arguments.rival:
         tools = arguments.rival.resolve() / "bin"
         shapes = ["--input-shapes", "input_ids:[1,128]", "attention_mask:[1,128]"]
@@ -108,20 +135,6 @@ def cold(scratch, arguments):
     ours = statistics.median(times.pop("ours"))
     for name, seconds in times.items():
         report(f"cold, over {name}, seconds", ours, statistics.median(seconds))
-
-
-def cores(scratch, _):
-    seconds = []
-    for count in ("1", "2"):
-        project = Project(scratch / count)
-        project.configure(default_settings()["models"])
-        taken, peak = measure([*project.command()[:-1], count], project.folder)
-        print(
-            f"--cores {count}: {taken:.0f} s, and at most {peak:.0f} MB in one process", flush=True
-        )
-        seconds.append(taken)
-        shutil.rmtree(project.results)
-    report("one core over two, seconds", *seconds)
 
 
 def scale(scratch, _):
@@ -166,11 +179,13 @@ def large(scratch, _):
 
 
 if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in (idle, cold, cores, scale, large)}
+    benchmarks = {function.__name__: function for function in (default, idle, cold, scale, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("folder", nargs="?", type=Path, default=ROOT)
     parser.add_argument("--rival", type=Path, help="a venv with optimum-onnx and polygraphy")
+    parser.add_argument("--cores", default="all", help="the workflow's; the other side has all")
+    parser.add_argument("--keep", type=Path, help="a new folder for the default run, as for `idle`")
     parsed = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         benchmarks[parsed.benchmark](Path(temporary), parsed)
