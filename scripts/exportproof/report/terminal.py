@@ -165,7 +165,7 @@ def _footnotes(rows: Sequence[Row], width: int) -> Iterator[str]:
 
 
 def _first(sentences: Sequence[str], count: int) -> list[str]:
-    more = ["There are more."] if len(sentences) > count else []
+    more = [f"And {len(sentences) - count} more."] if len(sentences) > count else []
     return [*sentences[:count], *more]
 
 
