@@ -10,6 +10,8 @@ from exportproof.sources.tosses import unused_tosses_undone
         (lambda: [torch.rand([]), torch.rand([])], False),
         (lambda: torch.rand([]) < 0.5, True),
         (lambda: bool(torch.rand([])), True),
+        (lambda: torch.full((3,), torch.rand([])), True),
+        (lambda: torch.as_tensor(torch.rand([]), dtype=torch.float64), True),
         (lambda: torch.stack([torch.ones([]), torch.rand([])]), True),
         (lambda: [torch.rand([]), torch.randn(3)], True),
         (lambda: [torch.randn(3), torch.rand([])], True),

@@ -11,18 +11,24 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 
 class _Toss(Tensor):
     is_used = False
+    plain: Tensor
 
     @classmethod
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         _Toss.is_used = True
+        args, kwargs = tree_map_only(_Toss, lambda toss: toss.plain, (args, kwargs or {}))
         with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
+
+    # Only this sees one that is read as a number, as by `torch.full`, or in TorchScript.
+    __torch_dispatch__ = __torch_function__  # type: ignore[assignment]
 
 
 @contextmanager
@@ -37,8 +43,10 @@ def unused_tosses_undone() -> Iterator[None]:
         is_toss = len(args) == 1 and type(args[0]) is list and not args[0] and not kwargs
         if not (is_toss and generator.get_state().equal(expected)):
             return original(*args, **kwargs)
-        toss, expected = original([]), generator.get_state()
-        return toss.as_subclass(_Toss)
+        plain, expected = original([]), generator.get_state()
+        toss = Tensor._make_subclass(_Toss, plain)
+        toss.plain = plain
+        return toss
 
     with mock.patch.object(torch, "rand", rand):
         yield
