@@ -117,6 +117,14 @@ def test_missing_or_short_external_data_is_an_error(tmp_path):
     assert "weights.data, which is missing" in missing.message
 
 
+def test_a_model_that_was_saved_over_its_own_data_is_an_error(tmp_path):
+    model, path = onnx.load(with_external_data(tmp_path)), tmp_path / "over.onnx"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(1000, np.float32), "big"))
+    onnx.save(model, path, save_as_external_data=True, location=path.name)
+    assert "of its 4,000 bytes" in inspect(path).findings[0].message
+    assert companions(path) == []
+
+
 @pytest.mark.parametrize("location", ["../weights.data", "a/../../w", "..\\w", "{folder}/w", ""])
 @pytest.mark.parametrize("function", [inspect, companions])
 def test_external_data_outside_the_models_folder_is_refused(tmp_path, location, function):

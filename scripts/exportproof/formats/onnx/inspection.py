@@ -52,7 +52,7 @@ def inspect(path: Path) -> Inspection:
 
 def companions(path: Path) -> list[str]:
     """The external data files that the model names, whether or not they are there."""
-    return sorted(_external_sizes(graphs.read(path), path))
+    return sorted(_external_sizes(graphs.read(path), path).keys() - {path.name})
 
 
 def _input(value: onnx.ValueInfoProto, path: Path) -> Input:
@@ -79,12 +79,12 @@ def _external_sizes(model: onnx.ModelProto, path: Path) -> dict[str, int]:
             continue
         entries = graphs.external_entries(tensor)
         location = entries.get("location", "")
-        if location == path.name:
-            continue
+        is_inline = location == path.name  # as `graphs.read` has it, or a save over its own data
         # Judged by its text: in the Hub's cache every file is a link to another folder.
         # Windows' rules take both kinds of slash, and drive letters.
         place = PureWindowsPath(location)
-        if not place.parts or place.anchor or ".." in place.parts or "\0" in location:
+        is_outside = not place.parts or place.anchor or ".." in place.parts or "\0" in location
+        if is_outside and not is_inline:
             raise ExportproofError(
                 f"{path.name}: the data of {name} is said to be in {location!r}, which is not "
                 "inside the model's folder. Save the model with its data beside it."
@@ -95,7 +95,7 @@ def _external_sizes(model: onnx.ModelProto, path: Path) -> dict[str, int]:
                 f"{path.name} is damaged: the offset or length of {name} is not a number. "
                 "Export or download it again."
             )
-        file = place.as_posix()
+        file = location if is_inline else place.as_posix()
         sizes[file] = max(sizes.get(file, 0), sum(map(int, extent)))
     return sizes
 
