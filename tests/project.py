@@ -1,7 +1,6 @@
 """A user's project in a temporary folder, and two ways to run the workflow on it."""
 
 import contextlib
-import importlib
 import json
 import os
 import subprocess
@@ -17,9 +16,9 @@ from exportproof.config.spelling import read_config
 from exportproof.engine.updating import Updater
 from exportproof.housekeeping.preparing import prepare
 from exportproof.plan.loading import load_plan
+from tests.warm.steps import warm_up
 
 ROOT = Path(__file__).resolve().parent.parent
-SLOW_IMPORTS = ("torch", "onnx", "jinja2", "matplotlib.figure", "matplotlib.backends.backend_pdf")
 
 
 @dataclass
@@ -120,8 +119,7 @@ class Project:
     def update(self, kinds=None):
         """Bring the steps of some kinds up to date in forks of this process. Returns their log."""
         plan = self.plan()
-        for name in (*SLOW_IMPORTS, *(name for step in plan.steps for name in step.preload)):
-            importlib.import_module(name)
+        warm_up(plan)
         stale = prepare(plan, Store(plan.results))
         log = self.folder / "steps.log"
         log.write_text("")

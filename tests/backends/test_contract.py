@@ -29,6 +29,7 @@ def output_of(script):
     return done.stdout.strip()
 
 
+@pytest.mark.fresh_workers
 @pytest.mark.parametrize("runtime", [n for n, r in RUNTIMES.items() if r.formats != ("mlx",)])
 def test_a_runtime_passes_a_sound_port_says_where_it_ran_and_is_timed_if_native(project, runtime):
     entry = RUNTIMES[runtime]

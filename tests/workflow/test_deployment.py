@@ -45,7 +45,7 @@ def test_the_wheel_carries_the_whole_workflow(project, tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     empty.mkdir()
     command = [sys.executable, "-m", "exportproof.cli", "run"]
-    planned = call([*command, "--dry-run"], empty, PYTHONPATH=str(site))
+    planned = call([*command, "--dry-run", "--printshellcmds"], empty, PYTHONPATH=str(site))
     assert str(site) in planned
     assert "benchmark" in planned
     call([*command, project.config, "--directory", "out"], empty, PYTHONPATH=str(site))

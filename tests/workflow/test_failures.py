@@ -4,6 +4,8 @@ import pytest
 
 from tests.workflow import tiny
 
+pytestmark = pytest.mark.fresh_workers
+
 
 def test_a_broken_export_a_crash_and_a_hang_are_an_error_row_each_on_every_run(project):
     tiny.write_project(project)

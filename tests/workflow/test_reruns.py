@@ -129,6 +129,7 @@ def test_new_weights_with_the_old_time_rerun_that_models_chain(project):
     assert "net/onnx/onnxruntime" in outcome.names("qualify")
 
 
+@pytest.mark.fresh_workers
 def test_an_edit_to_an_imported_file_reruns_that_models_chain_despite_old_bytecode(project):
     import py_compile
 

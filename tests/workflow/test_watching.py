@@ -16,6 +16,8 @@ import pytest
 from tests.project import Project
 from tests.workflow import gains
 
+pytestmark = pytest.mark.fresh_workers
+
 
 def text(name, content="{}"):
     def write(folder, gain):

@@ -109,9 +109,6 @@ class Launcher:
         require_system(self.backend.options.runtime)
         if self.refusal:
             raise ExportproofError(self.refusal)
-        python = self.backend.interpreter.path if self.backend.interpreter else Path(sys.executable)
-        if not python.is_file():
-            raise UnavailableError(f"The backend's interpreter, {python}, is not on this host.")
         row = {
             "graphs": self._graphs(),
             "options": self.backend.options,
@@ -123,13 +120,7 @@ class Launcher:
             asked.write_bytes(
                 msgspec.json.encode({**row, "timeout": timeout, "work": request}, enc_hook=str)
             )
-            process = subprocess.Popen(
-                [python, LAUNCHER, f"exportproof.{module}", asked, reply],
-                env=environment(self.backend.options, timed=module.startswith("timing.")),
-                stdin=subprocess.DEVNULL,
-            )
-            status = wait(process.pid, timeout)
-            process.returncode = status or 0
+            status = run_worker(self.backend, module, asked, reply, timeout)
             if status != 0 or not reply.exists():
                 raise ExportproofError(f"The backend {ending(status, timeout)}")
             outcome = msgspec.json.decode(reply.read_bytes())
@@ -146,3 +137,20 @@ class Launcher:
         if self._folder and self.artifact and self.artifact.inspection:
             return graphs_in(self._folder, self.artifact)
         return {MAIN: PortGraph(self.port, None)}
+
+
+def run_worker(
+    backend: BackendSpec, module: str, asked: Path, reply: Path, timeout: float
+) -> int | None:
+    """Its exit status, as `wait` gives it."""
+    python = backend.interpreter.path if backend.interpreter else Path(sys.executable)
+    if not python.is_file():
+        raise UnavailableError(f"The backend's interpreter, {python}, is not on this host.")
+    process = subprocess.Popen(
+        [python, LAUNCHER, f"exportproof.{module}", asked, reply],
+        env=environment(backend.options, timed=module.startswith("timing.")),
+        stdin=subprocess.DEVNULL,
+    )
+    status = wait(process.pid, timeout)
+    process.returncode = status or 0
+    return status
