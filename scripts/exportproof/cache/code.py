@@ -60,11 +60,13 @@ def _files_of_module(module: str) -> list[str]:
 
 def imported_names(tree: ast.AST) -> Iterator[str]:
     """What some source imports by an absolute name, as all of this package's modules do."""
-    for node in ast.walk(tree):
+    for node in ast.iter_child_nodes(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif not isinstance(node, ast.expr):  # which is most of a tree, and holds no statement
+            yield from imported_names(node)
 
 
 def inside_package(names: Iterable[str]) -> set[str]:
