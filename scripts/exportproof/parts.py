@@ -110,7 +110,8 @@ class RuntimeEntry(Entry):
     options: Mapping[str, Option] = field(default_factory=dict)
     needs: Literal["source", "checkpoint"] | None = None  # the model itself, or its files
     system: str | None = None  # the only OS that has it
-    environment: str | None = None  # a module whose `environment()` its process starts with
+    # A module with the `environment()` that its process gets, and the `libraries()` in its key.
+    environment: str | None = None
     tracer: str | None = None  # a module of diagnose/tracers, which shows its inner values
     screened_by: str | None = None  # the runtime that finds its rows' hazards, in its place
     has_optimiser: bool = False  # which could hide a fault, so rows also run with `optimise` off

@@ -1,4 +1,4 @@
-"""Spare coremltools' passes the work that changes no program. It is two fifths of an export."""
+"""Spare coremltools' passes the work that changes no program."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from exportproof.formats.findings import FP16_LARGEST
 
 
 def apply_passes(program: Program, pipeline: PassPipeline) -> None:
-    """The program is validated after the last pass, rather than after each of some ninety."""
+    """The program is validated after the last pass, rather than after each one."""
     with mock.patch.object(Program, "validate", lambda *_, **__: None), _overflow_by_extremes():
         PassPipelineManager.apply_pipeline(program, pipeline)
     program.validate(check_essential_scope=True)

@@ -1,4 +1,4 @@
-"""Spare torch's ONNX exporter the work that changes no graph. It is a third of an export."""
+"""Spare torch's ONNX exporter the work that changes no graph."""
 
 import functools
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from sympy import Expr
 
 @contextmanager
 def shortcuts() -> Iterator[None]:
-    # torch asks this of the same few sizes a million times, and each time sympy walks their trees.
+    # torch asks this of the same few sizes over and over, and each time sympy walks their trees.
     is_number = property(functools.cache(Expr.is_number.fget))
     with (
         mock.patch.object(Expr, "is_number", is_number),
