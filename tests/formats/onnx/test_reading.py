@@ -9,10 +9,11 @@ from exportproof.formats.onnx import graphs
 from exportproof.formats.onnx.inspection import companions
 
 
-def saved(weight, folder):
+def saved(weight, folder, **options):
     output = helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
     path = folder / "model.onnx"
-    onnx.save(helper.make_model(helper.make_graph([], "g", [], [output], [weight])), path)
+    model = helper.make_model(helper.make_graph([], "g", [], [output], [weight]))
+    onnx.save(model, path, **options)
     return path
 
 
@@ -28,11 +29,12 @@ def test_a_large_weight_is_left_in_the_file_and_keeps_its_values(tmp_path, dtype
     assert companions(path) == []
 
 
+@pytest.mark.parametrize("is_external", [False, True])
 @pytest.mark.parametrize("rows", [511, 513])
-def test_a_large_weight_whose_bytes_do_not_fit_its_shape_is_damaged(tmp_path, rows):
+def test_a_large_weight_whose_bytes_do_not_fit_its_shape_is_damaged(tmp_path, rows, is_external):
     stored = numpy_helper.from_array(np.ones((512, 300), np.float32), "w")
     stored.dims[0] = rows
-    path = saved(stored, tmp_path)
+    path = saved(stored, tmp_path, save_as_external_data=is_external)
 
     (tensor,) = graphs.read(path).graph.initializer
     with pytest.raises(ExportproofError, match="damaged at the tensor w"):

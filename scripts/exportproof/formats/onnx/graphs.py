@@ -102,7 +102,7 @@ def values_of(tensor: TensorProto, path: Path) -> Array:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         count = int(np.prod(tensor.dims))
         length = int(entries.get("length") or count * dtype.itemsize)
-        if length >= count * dtype.itemsize:
+        if length == count * dtype.itemsize:
             return np.fromfile(file, dtype, count, offset=offset)
         packed = np.fromfile(file, np.uint8, length, offset=offset).tobytes()  # as 4-bit ones are
         inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=packed)

@@ -4,14 +4,13 @@ Protobuf would copy each weight three times, and hold the file twice over. Here 
 described as external data, at its place in the model's own file, and is read when it is needed.
 """
 
-import math
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, TensorProto
 
 LARGE = 2**16  # bytes
 VARINT, SIZED, FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
@@ -37,19 +36,13 @@ def parse(path: Path) -> ModelProto | None:
 def _tensor(data: mmap.mmap, span: range, location: str) -> TensorProto:
     rest, raw = _split(data, span, TensorProto.RAW_DATA_FIELD_NUMBER)
     tensor = TensorProto.FromString(rest)
-    is_large = raw and len(raw[-1]) >= LARGE and tensor.data_location != TensorProto.EXTERNAL
-    # One with bytes to spare is damaged, which onnx sees only while they are inside the model.
-    if is_large and len(raw[-1]) <= _most_bytes(tensor):
+    if raw and len(raw[-1]) >= LARGE and tensor.data_location != TensorProto.EXTERNAL:
         tensor.data_location = TensorProto.EXTERNAL
         entries = {"location": location, "offset": raw[-1].start, "length": len(raw[-1])}
         for key, value in entries.items():
             tensor.external_data.add(key=key, value=str(value))
         return tensor
     return TensorProto.FromString(data[span.start : span.stop])
-
-
-def _most_bytes(tensor: TensorProto) -> int:
-    return math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
 def _split(data: mmap.mmap, message: range, number: int) -> tuple[bytes, list[range]]:
