@@ -19,7 +19,7 @@ LIMIT = 6.5
 # 2 ** x for x within ±1/2: a minimax fit, good to 1e-7.
 POWER = (0.00132647272, 0.00967151281, 0.0555073374, 0.240222421, 0.693146978, 1)
 ROUNDER = 1.5 * 2**23 + 127  # added to x, it leaves round(x) in the low bits, as an FP32 exponent
-CHUNK = 2**18  # elements: few enough that a chunk's arrays stay in the cache
+CHUNK = 2**19  # elements: few enough that a chunk's arrays stay in the cache
 
 
 def gelu(x: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ def _fitted_gelu(x: Tensor) -> Tensor:
     size = mx.minimum(mx.abs(x), LIMIT)
     power = _polynomial(TAIL, size)
     for _ in range(5):
-        power = power * power
+        power = mx.square(power)  # in place, which `power * power` is not
     return mx.maximum(x, 0) - size / power
 
 
