@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
+from onnxscript import TracedOnnxFunction
 from onnxscript.rewriter.pattern import RewriteRule
 from sympy import Expr
 
@@ -16,9 +17,17 @@ def shortcuts() -> Iterator[None]:
     is_number = property(functools.cache(Expr.is_number.fget))
     with (
         mock.patch.object(Expr, "is_number", is_number),
+        mock.patch.object(TracedOnnxFunction, "function_ir", property(_Signature), create=True),
         mock.patch.object(RewriteRule, "try_rewrite", _tried_by_op_type(RewriteRule.try_rewrite)),
     ):
         yield
+
+
+class _Signature:
+    """torch compiles the source of each of 500 functions, only to read its domain."""
+
+    def __init__(self, function: TracedOnnxFunction):
+        self.domain = function.opset.domain
 
 
 def _tried_by_op_type(original: Any) -> Any:
