@@ -9,14 +9,14 @@ rule fixture:
         "results/{model}/logs/fixture/{artifact}.log",
     conda:
         ENVIRONMENT
-    threads: 1
+    threads: study.share_of_cores("fixture")
     resources:
         mem_mb=study.memory_mb,
         platform="any",
     params:
         run_step=study.run_step,
     shell:
-        "{params.run_step} fixture/{wildcards.model}/{wildcards.artifact} {log:q}"
+        "{params.run_step} fixture/{wildcards.model}/{wildcards.artifact} {log:q} {threads}"
 
 
 rule fixtures:

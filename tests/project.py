@@ -80,7 +80,7 @@ class Project:
     def plan(self):
         return load_plan(read_config(self.config), [self.config], self.results.resolve())
 
-    def command(self, *flags, root=ROOT):
+    def command(self, *flags, root=ROOT, cores=1):
         places = [
             "--snakefile",
             root / "Snakefile",
@@ -89,13 +89,14 @@ class Project:
             "--directory",
             self.folder,
         ]
-        return [sys.executable, "-m", "snakemake", *flags, *map(str, places), "--cores", "1"]
+        last = [*places, "--cores", cores]
+        return [sys.executable, "-m", "snakemake", *flags, *map(str, last)]
 
-    def snakemake(self, *flags, root=ROOT, env=None, timeout=500):
+    def snakemake(self, *flags, root=ROOT, env=None, timeout=500, cores=1):
         """As a user runs it: every step starts a process of its own."""
         before = len(self.steps())
         done = subprocess.run(
-            self.command(*flags, root=root),
+            self.command(*flags, root=root, cores=cores),
             cwd=self.folder,
             env={**os.environ, **(env or {})},
             stdout=subprocess.PIPE,

@@ -98,7 +98,7 @@ def default(scratch, arguments):
     assert not project.results.exists()
     project.config.write_text(json.dumps(default_settings()))
     bare = [measure(bare_script(), scratch)[0] for _ in range(2)]
-    seconds, peak = measure([*project.command()[:-1], arguments.cores], project.folder)
+    seconds, peak = measure(project.command(cores=arguments.cores), project.folder)
     bare.append(measure(bare_script(), scratch)[0])
     report("the default, over the bare script, seconds", seconds, statistics.median(bare))
     kinds = collections.Counter()
@@ -118,7 +118,7 @@ def cold(scratch, arguments):
     project = Project(scratch / "ours")
     artifacts = {"onnx": {"format": "onnx", "dynamic": True}}
     project.configure({"m": {**model, "artifacts": artifacts}}, backends=["onnxruntime"])
-    ours = [*project.command()[:-1], arguments.cores]
+    ours = project.command(cores=arguments.cores)
     commands = {"ours": [ours], "the bare script": [bare_script()]}
     if arguments.rival:
         tools = arguments.rival.resolve() / "bin"

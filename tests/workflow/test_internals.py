@@ -32,6 +32,7 @@ ask("is_quiet", lambda: adapter.is_quiet)
 def asked(_):
     for name in ("only_describes", "runs_jobs", "is_local", "uses_threads", "in_conda"):
         ask(name, lambda: getattr(adapter, name))
+    ask("local_cores", lambda: adapter.local_cores)
     ask("is_forced", lambda: [adapter.is_forced(f"{{n}}.txt") for n in ("rule", "file", "other")])
     ask("force", lambda: adapter.force(["other.txt"]))
     limit = lambda: workflow.scheduling_settings.max_jobs_per_timespan
@@ -59,6 +60,7 @@ ANSWERS = {
     "only_describes": False,
     "runs_jobs": True,
     "is_local": True,
+    "local_cores": 3,
     "uses_threads": True,
     "in_conda": False,
     "is_forced": [True, True, False],
@@ -75,7 +77,7 @@ def answers(tmp_path_factory):
     (folder / "config.json").write_text("{}")
     for name in ("rule", "file", "other", "left"):
         (folder / f"{name}.txt").touch()
-    flags = ["--cores", "1", "--configfile", "config.json", "--forcerun", "by_rule", "file.txt"]
+    flags = ["--cores", "3", "--configfile", "config.json", "--forcerun", "by_rule", "file.txt"]
     flags += ["--quiet", "rules", "--force-use-threads"]
     command = [sys.executable, "-m", "snakemake", "all", *flags]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)

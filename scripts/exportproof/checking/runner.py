@@ -26,6 +26,8 @@ from exportproof.records import files
 from exportproof.records.summary import Summary
 from exportproof.steps.summary import collected
 
+MOST_THREADS = 4  # a container often sees many more cores than it may use
+
 
 def summary_of(request: Request, folder: Path) -> Summary:
     draft, checkpoint = Draft(request, folder), None
@@ -53,7 +55,8 @@ def summary_of(request: Request, folder: Path) -> Summary:
 
 
 def _update(plan: Plan, step: Step) -> Receipt:
-    updater = Updater(plan, plan.project / "steps.log", is_kept=False)
+    threads = min(os.cpu_count() or 1, MOST_THREADS)
+    updater = Updater(plan, plan.project / "steps.log", is_kept=False, threads=threads)
     updater.store.root.mkdir(parents=True, exist_ok=True)
     updater.update(step)
     receipt = updater.store.receipt(step.id)

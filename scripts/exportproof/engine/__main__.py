@@ -1,4 +1,4 @@
-"""What a Snakemake job runs: `PLAN JOB LOG`."""
+"""What a Snakemake job runs: `PLAN JOB LOG [THREADS]`."""
 
 import os
 import sys
@@ -16,13 +16,14 @@ from exportproof.plan.steps import Plan
 from exportproof.records import files
 
 
-def main(plan_file: str, job: str, log: str) -> int:
+def main(plan_file: str, job: str, log: str, threads: str = "1") -> int:
     plan = Plan.read(Path(plan_file))
     steps = plan.jobs()[job]
     if len(steps) > 1 and steps[0].traits.is_quick:
         parts.module(f"steps.{steps[0].kind}")  # once for all of them, before they fork
     watch.adopt_loaded()
-    updater, is_summary = Updater(plan, Path(log)), job == plan.steps[-1].id
+    updater = Updater(plan, Path(log), threads=int(threads))
+    is_summary = job == plan.steps[-1].id
     if is_summary:
         refuse_overtaken(plan, updater.store, but=job)
     for step in steps:
@@ -30,7 +31,7 @@ def main(plan_file: str, job: str, log: str) -> int:
             from exportproof.engine.preloader import delegate
 
             progress.waiting(progress.title_of(step), "loading libraries")
-            if delegate(plan.preloader, step, Path(log)):
+            if delegate(plan.preloader, step, Path(log), updater.threads):
                 continue
         if (error := updater.update(step).error) and is_summary:
             raise ExportproofError(error)

@@ -52,12 +52,12 @@ def start(plan_file: Path, modules: Iterable[str], variables: Mapping[str, str])
     return folder / "socket"
 
 
-def delegate(address: Path, step: Step, log: Path) -> bool:
+def delegate(address: Path, step: Step, log: Path, threads: int) -> bool:
     """Whether the server brought the step up to date."""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(address))
-            connection.sendall(json.dumps([step.id, str(log)]).encode() + b"\n")
+            connection.sendall(json.dumps([step.id, str(log), threads]).encode() + b"\n")
             return connection.recv(len(DONE), socket.MSG_WAITALL) == DONE
     except OSError:
         return False
@@ -66,14 +66,14 @@ def delegate(address: Path, step: Step, log: Path) -> bool:
 def _serve(plan_file: Path, listener: socket.socket) -> None:
     while listener in select.select([listener, sys.stdin], [], [])[0]:
         with listener.accept()[0] as connection, connection.makefile() as request:
-            step_id, log = json.loads(request.readline())
+            step_id, log, threads = json.loads(request.readline())
             plan = Plan.read(plan_file)
             step = next(step for step in plan.steps if step.id == step_id)
             with contextlib.suppress(OSError):  # such as a full disk, which the job will meet too
                 _preload(step.preload, Path(log))
             if os.fork() == 0:
                 listener.close()
-                _update(plan, step, Path(log), connection)
+                _update(plan, step, Path(log), threads, connection)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass  # reap the children that have ended
@@ -101,11 +101,11 @@ def _preload(modules: Iterable[str], log: Path) -> None:
     gc.enable()
 
 
-def _update(plan: Plan, step: Step, log: Path, connection: socket.socket) -> None:
+def _update(plan: Plan, step: Step, log: Path, threads: int, connection: socket.socket) -> None:
     from exportproof.engine.updating import Updater
 
     try:
-        Updater(plan, log).update(step)
+        Updater(plan, log, threads=threads).update(step)
         connection.sendall(DONE)
     finally:
         os._exit(0)

@@ -25,9 +25,9 @@ from exportproof.steps.job import Job
 
 
 class Updater:
-    def __init__(self, plan: Plan, log: Path, is_kept: bool = True):
+    def __init__(self, plan: Plan, log: Path, is_kept: bool = True, threads: int = 1):
         """The results and the log are not kept if they go when this process ends."""
-        self.plan, self.log, self.is_kept = plan, log, is_kept
+        self.plan, self.log, self.is_kept, self.threads = plan, log, is_kept, threads
         self.store = Store(plan.results)
 
     def update(self, step: Step) -> Provenance:
@@ -84,6 +84,7 @@ class Updater:
             self.plan.results,
             self.plan.project,
             self.plan.timeout,
+            self.threads,
         )
         outcome = _without_work(step, inputs) or self._work(step, job)
         private = (self.plan.results, self.plan.project)

@@ -58,3 +58,13 @@ def in_fp64(module: nn.Module) -> Iterator[None]:
     finally:
         torch.set_default_dtype(torch.float32)
         module.float()
+
+
+@contextmanager
+def on_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -34,7 +34,7 @@ def run(spec: FixtureSpec, job: Job) -> None:
             source.weights = folder / artifact.file
     reference: Reference | None = None
     if source.checkpoint:
-        reference = SourceReference(source)
+        reference = SourceReference(source, job.threads)
     elif sibling:
         reference = (LoneReference if spec.is_lone else ArtifactReference)(sibling, source.task)
     signature = signature and adapted(signature, spec, source.task, reference)

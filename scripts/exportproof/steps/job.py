@@ -15,6 +15,7 @@ class Job:
     results: Path
     project: Path
     timeout: float
+    threads: int = 1  # no key covers it, so it is only for work whose result it does not change
     facets: dict[str, str] = field(default_factory=dict)  # a step may add to these
     retry: bool = False  # a step sets this when a part of it broke
     say: Callable[[str], None] = print  # a line for the user; what is printed goes to the log

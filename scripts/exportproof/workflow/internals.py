@@ -63,6 +63,12 @@ class Snakemake:
         return self._workflow.executor_plugin.common_settings.local_exec
 
     @property
+    def local_cores(self) -> int:
+        """--cores, where jobs run on this machine, and otherwise 1."""
+        shares = self.is_main_process and not self.only_describes and self.is_local
+        return self._workflow.cores if shares else 1
+
+    @property
     def uses_threads(self) -> bool:
         """So that a `run:` block runs in this process."""
         return self._workflow.execution_settings.use_threads

@@ -12,10 +12,12 @@ from typing import IO
 
 from msgspec.structs import replace
 
+from exportproof.cache.code import CodeDigests
 from exportproof.cache.locks import lock_results
 from exportproof.cache.store import Store
 from exportproof.engine import preloader, reaper
 from exportproof.engine.disks import FullDiskError, is_full
+from exportproof.engine.keys import code_of
 from exportproof.engine.survey import index_of, stale_steps
 from exportproof.errors import ExportproofError, is_full_disk
 from exportproof.exporting.specs import ExportSpec
@@ -74,6 +76,8 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
             # After a new checkpoint the imports are sure to be needed: make them while it arrives.
             is_cold = any(step.kind == "checkpoint" for step in due)
             server = preloader.start(PLAN, slow if is_cold else (), variables)
+            # Meanwhile, read the code that their keys cover, which the jobs would do in turn.
+            CodeDigests(store.digests).of(tuple({root for s in due for root in code_of(s)}))
     PLAN.write_bytes(replace(plan, forced=tuple(forced), preloader=server).dumps())
     store.digests.save(prune=not stale)
     return Started(bool(due), lock)

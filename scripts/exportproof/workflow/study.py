@@ -19,6 +19,7 @@ from exportproof.plan.specs import QualifySpec
 from exportproof.plan.steps import Plan, Step
 from exportproof.records.kinds import place
 from exportproof.registry import FORMATS, RUNTIMES
+from exportproof.workers.environment import THREAD_VARIABLES
 from exportproof.workflow.attachments import attachments
 from exportproof.workflow.gate import hold_gate
 from exportproof.workflow.internals import Snakemake
@@ -96,7 +97,15 @@ class StudyJobs:
     def run_step(self, _: Any) -> str:
         """The command of every job, which takes the job's id and its log."""
         python = "python" if self._snakemake.in_conda else sys.executable
-        return reaper.MARK + shlex.join([python, str(LAUNCHER), "exportproof.engine", str(PLAN)])
+        # Snakemake sets these to a job's threads, and a sum's rounding would depend on --cores.
+        serial = "".join(f"{name}=1 " for name in THREAD_VARIABLES)
+        command = [python, str(LAUNCHER), "exportproof.engine", str(PLAN)]
+        return reaper.MARK + serial + shlex.join(command)
+
+    def share_of_cores(self, rule: str) -> Callable[[Any], int]:
+        """A job's threads: more than one only if the rule's jobs would leave cores idle."""
+        jobs = sum(job.startswith(f"{rule}/") for job in self._jobs)
+        return lambda _: max(1, self._snakemake.local_cores // jobs)
 
     def memory_mb(self, wildcards: Any) -> int:
         """A guess for a cluster's scheduler, from the size of the model where that is known."""
