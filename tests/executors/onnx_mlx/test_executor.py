@@ -268,7 +268,7 @@ def test_external_data_is_read_through_links(external):
 
 def test_short_or_missing_external_data_is_named(external):
     os.truncate(external.parent / "weights", 30)
-    with pytest.raises(ExportproofError, match="Tensor b is stored in weights, which lacks"):
+    with pytest.raises(ExportproofError, match=r"b \(weights does not hold its 24 bytes"):
         MlxExecutor(external)
     (external.parent / "weights").unlink()
     with pytest.raises(ExportproofError, match="weights, which is missing"):
@@ -281,5 +281,5 @@ def test_external_data_outside_the_folder_is_refused(external):
     inner = external.parent / "inner" / "model.onnx"
     inner.parent.mkdir()
     inner.write_bytes(model.SerializeToString())
-    with pytest.raises(ExportproofError, match="outside the model's folder"):
+    with pytest.raises(ExportproofError, match="not inside the model's folder"):
         MlxExecutor(inner)

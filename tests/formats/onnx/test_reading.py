@@ -2,11 +2,12 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 from exportproof.errors import ExportproofError
 from exportproof.formats.onnx import graphs
 from exportproof.formats.onnx.inspection import companions
+from exportproof.formats.onnx.tensors import values_of
 
 
 def saved(weight, folder, **options):
@@ -25,7 +26,7 @@ def test_a_large_weight_is_left_in_the_file_and_keeps_its_values(tmp_path, dtype
 
     (tensor,) = graphs.read(path).graph.initializer
     assert not tensor.raw_data
-    assert np.array_equal(graphs.values_of(tensor, path).reshape(weight.shape), weight)
+    assert np.array_equal(values_of(tensor, path), weight)
     assert companions(path) == []
 
 
@@ -38,4 +39,18 @@ def test_a_large_weight_whose_bytes_do_not_fit_its_shape_is_damaged(tmp_path, ro
 
     (tensor,) = graphs.read(path).graph.initializer
     with pytest.raises(ExportproofError, match="damaged at the tensor w"):
-        graphs.values_of(tensor, path)
+        values_of(tensor, path)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.bool_, ml_dtypes.bfloat16, ml_dtypes.int4])
+@pytest.mark.parametrize("shape", [(), (0, 3), (3, 5)])
+def test_external_data_with_no_length_is_read_to_the_size_of_its_shape(tmp_path, dtype, shape):
+    weight = np.asarray(np.random.default_rng(0).integers(-8, 8, shape)).astype(dtype)
+    tensor = numpy_helper.from_array(weight, "w")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "w").write_bytes(b"odd" + tensor.raw_data + b"another tensor")
+    external_data_helper.set_external_data(tensor, "data\\w", offset=3)
+    tensor.ClearField("raw_data")
+
+    found = values_of(tensor, tmp_path / "model.onnx")
+    assert found.dtype == dtype and np.array_equal(found, weight)

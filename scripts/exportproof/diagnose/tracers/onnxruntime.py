@@ -15,6 +15,7 @@ from exportproof.backends.loading import read_inputs
 from exportproof.diagnose.trace import Node, Trace, Values
 from exportproof.formats.onnx import graphs
 from exportproof.formats.onnx.provenance import source_module
+from exportproof.formats.onnx.tensors import bytes_of, values_of
 from exportproof.workers.launcher import Launcher
 
 NODES_AT_ONCE = 16  # a session holds all its outputs in memory
@@ -65,9 +66,7 @@ class OnnxTrace(Trace):
 
     def constant(self, name: str) -> Array | None:
         tensor = self._constants.get(name)
-        if tensor is None:
-            return None
-        return graphs.values_of(tensor, self._path).reshape(tensor.dims)
+        return None if tensor is None else values_of(tensor, self._path)
 
     def in_fp32(self, nodes: Sequence[Node], wanted: str) -> Array:
         if not any(wanted in node.outputs for node in nodes):
@@ -126,10 +125,7 @@ class OnnxTrace(Trace):
 
     def _embed(self, tensor: TensorProto) -> None:
         if tensor.data_location == TensorProto.EXTERNAL:
-            entries = graphs.external_entries(tensor)
-            with (self._path.parent / entries["location"]).open("rb") as file:
-                file.seek(int(entries.get("offset") or 0))
-                tensor.raw_data = file.read(int(entries.get("length") or -1))
+            tensor.raw_data = bytes_of(tensor, self._path).tobytes()
             tensor.data_location = TensorProto.DEFAULT
             del tensor.external_data[:]
 

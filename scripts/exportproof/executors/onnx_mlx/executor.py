@@ -41,14 +41,14 @@ class MlxExecutor:
     def __init__(self, model: str | Path | ModelProto, dtype: str = "float32"):
         if dtype not in ("float32", "float16"):
             raise unavailable([f"dtype {dtype}"])
-        folder = None
+        path = None
         if not isinstance(model, ModelProto):
-            folder, model = Path(model).parent, graphs.read(Path(model))
+            path, model = Path(model), graphs.read(Path(model))
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         self.device = mx.default_device()
         self._half = dtype == "float16"
-        self._graph = lower(model, folder, self._half)
+        self._graph = lower(model, path, self._half)
         self._inputs = {value.name: deepcopy(value.type) for value in model.graph.input}
         self._outputs = {value.name: deepcopy(value.type) for value in model.graph.output}
         self._placed: dict[GraphStep, str] = {}

@@ -40,9 +40,9 @@ class Known:
     nibbles: str = ""  # the name of its 4-bit type, which only some ops may read
 
 
-def lower(model: ModelProto, folder: Path | None, half: bool) -> Graph:
+def lower(model: ModelProto, path: Path | None, half: bool) -> Graph:
     """The model as steps, or an `UnavailableError` that names everything that is missing."""
-    lowering = _Lowering(model, folder, half)
+    lowering = _Lowering(model, path, half)
     graph = lowering.graph(model.graph, ChainMap())
     if lowering.missing:
         raise unavailable(lowering.missing)
@@ -50,9 +50,9 @@ def lower(model: ModelProto, folder: Path | None, half: bool) -> Graph:
 
 
 class _Lowering:
-    def __init__(self, model: ModelProto, folder: Path | None, half: bool):
+    def __init__(self, model: ModelProto, path: Path | None, half: bool):
         self.opset = opset_of(model)
-        self.folder, self.half = folder, half
+        self.path, self.half = path, half
         self.missing: set[str] = set()
 
     def graph(self, proto: GraphProto, outer: ChainMap[str, Known]) -> Graph:
@@ -91,10 +91,10 @@ class _Lowering:
             scope[sparse.values.name] = Known()
         for tensor in proto.initializer:
             if kind := NIBBLES.get(tensor.data_type):
-                scope[tensor.name] = Known(read_nibbles(tensor, self.folder), nibbles=kind)
+                scope[tensor.name] = Known(read_nibbles(tensor, self.path), nibbles=kind)
                 continue
             try:
-                scope[tensor.name] = _constant(read_tensor(tensor, self.folder))
+                scope[tensor.name] = _constant(read_tensor(tensor, self.path))
             except Unsupported as feature:
                 self.missing.add(str(feature))
                 scope[tensor.name] = Known()
@@ -174,7 +174,7 @@ class _Lowering:
 
     def _value(self, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:
-            return read_tensor(attribute.t, self.folder)
+            return read_tensor(attribute.t, self.path)
         value = onnx.helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.STRINGS:
             return [item.decode(errors="replace") for item in value]

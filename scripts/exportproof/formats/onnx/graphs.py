@@ -3,18 +3,16 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 
-from exportproof.arrays import Array
-from exportproof.errors import ExportproofError, describe
+from exportproof.errors import ExportproofError
 from exportproof.formats.onnx.parsing import parse
 
 
 def read(path: Path) -> onnx.ModelProto:
-    """The model, with its large weights left on disk as external data: see `values_of`."""
+    """The model, with its large weights left on disk as external data: see `tensors`."""
     try:
         model = parse(path) or onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
@@ -84,31 +82,3 @@ def needed(graph: onnx.GraphProto) -> set[str]:
             if (node := producers.get(name)) is not None:
                 waiting += [*node.input, *(n for g in subgraphs(node) for n in needed(g))]
     return found
-
-
-def external_entries(tensor: TensorProto) -> dict[str, str]:
-    """Where a tensor's data is said to be: its location, offset and length, all unchecked."""
-    return {entry.key: entry.value for entry in tensor.external_data}
-
-
-def values_of(tensor: TensorProto, path: Path) -> Array:
-    """A tensor's values. The caller has checked that an external one is in the model's folder."""
-    try:
-        if tensor.data_location != TensorProto.EXTERNAL:
-            return numpy_helper.to_array(tensor)
-        # onnx's own reader refuses links, which the Hub's cache and our store are made of.
-        entries = external_entries(tensor)
-        file, offset = path.parent / entries["location"], int(entries.get("offset") or 0)
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        count = int(np.prod(tensor.dims))
-        length = int(entries.get("length") or count * dtype.itemsize)
-        if length == count * dtype.itemsize:
-            return np.fromfile(file, dtype, count, offset=offset)
-        packed = np.fromfile(file, np.uint8, length, offset=offset).tobytes()  # as 4-bit ones are
-        inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=packed)
-        return numpy_helper.to_array(inline)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise ExportproofError(
-            f"{path.name} is damaged at the tensor {tensor.name} ({describe(error)}). "
-            "Export or download it again."
-        ) from error

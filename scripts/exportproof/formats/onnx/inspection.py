@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,6 +13,7 @@ from exportproof.formats.findings import beyond_fp16, constants_beyond_fp16, unu
 from exportproof.formats.onnx import graphs
 from exportproof.formats.onnx.precision import held_precision
 from exportproof.formats.onnx.provenance import NOTE_KEY, frozen_axes
+from exportproof.formats.onnx.tensors import extent_of, values_of
 from exportproof.formats.onnx.training import training_findings
 from exportproof.records.artifacts import Finding, Inspection
 from exportproof.signature import Axis, Input
@@ -75,28 +76,9 @@ def _external_sizes(model: onnx.ModelProto, path: Path) -> dict[str, int]:
     """The least size that each external data file must have."""
     sizes: dict[str, int] = {}
     for name, tensor in graphs.all_tensors(model):
-        if tensor.data_location != TensorProto.EXTERNAL:
-            continue
-        entries = graphs.external_entries(tensor)
-        location = entries.get("location", "")
-        is_inline = location == path.name  # as `graphs.read` has it, or a save over its own data
-        # Judged by its text: in the Hub's cache every file is a link to another folder.
-        # Windows' rules take both kinds of slash, and drive letters.
-        place = PureWindowsPath(location)
-        is_outside = not place.parts or place.anchor or ".." in place.parts or "\0" in location
-        if is_outside and not is_inline:
-            raise ExportproofError(
-                f"{path.name}: the data of {name} is said to be in {location!r}, which is not "
-                "inside the model's folder. Save the model with its data beside it."
-            )
-        extent = [entries.get(key) or "0" for key in ("offset", "length")]
-        if not all(number.isdecimal() for number in extent):
-            raise ExportproofError(
-                f"{path.name} is damaged: the offset or length of {name} is not a number. "
-                "Export or download it again."
-            )
-        file = location if is_inline else place.as_posix()
-        sizes[file] = max(sizes.get(file, 0), sum(map(int, extent)))
+        if tensor.data_location == TensorProto.EXTERNAL:
+            extent = extent_of(tensor, name, path)
+            sizes[extent.file] = max(sizes.get(extent.file, 0), extent.offset + extent.length)
     return sizes
 
 
@@ -137,5 +119,5 @@ def _fp16_range(model: onnx.ModelProto, path: Path) -> list[Finding]:
     }
     for name, tensor in graphs.all_tensors(model):
         if tensor.data_type in _FLOATS:
-            extremes[name] = beyond_fp16(graphs.values_of(tensor, path))
+            extremes[name] = beyond_fp16(values_of(tensor, path))
     return constants_beyond_fp16({n: value for n, value in extremes.items() if value is not None})

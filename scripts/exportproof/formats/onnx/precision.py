@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from exportproof.formats.onnx.graphs import all_nodes, all_tensors, values_of
+from exportproof.formats.onnx.graphs import all_nodes, all_tensors
+from exportproof.formats.onnx.tensors import values_of
 from exportproof.formats.precision import coarsest, integers
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)

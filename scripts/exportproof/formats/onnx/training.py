@@ -12,8 +12,9 @@ import onnx
 
 from exportproof.errors import ExportproofError
 from exportproof.formats.findings import listing
-from exportproof.formats.onnx.graphs import is_custom, opset_of, subgraphs, values_of
+from exportproof.formats.onnx.graphs import is_custom, opset_of, subgraphs
 from exportproof.formats.onnx.provenance import source_module
+from exportproof.formats.onnx.tensors import values_of
 from exportproof.records.artifacts import Finding
 
 Scalars = Mapping[str, float]  # the values known to be one constant number
