@@ -81,7 +81,8 @@ class Row:
             np.savez(folder / "cases" / f"{number}.npz", x=x)
 
         inputs = Inputs(cases and Cases(folder / "cases"), None)
-        job = SimpleNamespace(out=folder / "fixture", optional={"artifact": path.parent}.get)
+        earlier = {"artifact": path.parent}
+        job = SimpleNamespace(out=folder / "fixture", optional=earlier.get, threads=1)
         with mock.patch.object(fixture, "Source", lambda *_: source):
             fixture.run(FixtureSpec(source.spec, inputs), job)
         source.module.float()

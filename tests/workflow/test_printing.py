@@ -77,6 +77,8 @@ def test_a_terminal_shows_the_running_step_and_its_log_says_where_ctrl_c_found_i
     command = command_for(project, "print('warming up'); time.sleep(600)")
     log = project.results / "m/logs/qualify/port/python.log"
     options = {"stdout": screen, "stderr": screen, "env": ENVIRONMENT, "start_new_session": True}
+    # A shell's background job, as pytest may be, ignores Ctrl-C and hands that on.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     run = subprocess.Popen(command, **options)
     try:
         board = re.compile(r"qualify    m / port / python 0:\d\d\s+\S+ +\d of 7 done, \d+:\d\d")
