@@ -30,9 +30,8 @@ ask("main_folder", lambda: adapter.main_folder.samefile("."))
 ask("is_quiet", lambda: adapter.is_quiet)
 
 def asked(_):
-    for name in ("only_describes", "runs_jobs", "is_local", "uses_threads", "in_conda"):
+    for name in "only_describes runs_jobs is_local local_cores uses_threads in_conda".split():
         ask(name, lambda: getattr(adapter, name))
-    ask("local_cores", lambda: adapter.local_cores)
     ask("is_forced", lambda: [adapter.is_forced(f"{{n}}.txt") for n in ("rule", "file", "other")])
     ask("force", lambda: adapter.force(["other.txt"]))
     limit = lambda: workflow.scheduling_settings.max_jobs_per_timespan

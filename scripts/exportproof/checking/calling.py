@@ -21,7 +21,7 @@ from exportproof.locations import LAUNCHER
 from exportproof.processes import ending
 from exportproof.records import files
 from exportproof.records.summary import Summary
-from exportproof.workers.environment import HUGE_PAGES, THREAD_VARIABLES
+from exportproof.workers.environment import HUGE_PAGES, ONE_THREAD
 
 
 def check(source: Any, port: Any, cases: Any, keys: Mapping[str, Any]) -> Result:
@@ -109,7 +109,7 @@ def _plain(value: Any) -> object:
 
 def _run(folder: Path, relay: Relay, is_shown: bool) -> None:
     (folder / "tmp").mkdir()  # so that what a killed step leaves goes too
-    own = dict.fromkeys(THREAD_VARIABLES, "1") | {"TMPDIR": str(folder / "tmp")}
+    own = ONE_THREAD | {"TMPDIR": str(folder / "tmp")}
     with (folder / "runner.log").open("w+", errors="replace") as log:
         runner = subprocess.Popen(
             [sys.executable, LAUNCHER, "exportproof.checking.runner", folder],

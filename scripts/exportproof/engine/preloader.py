@@ -22,7 +22,7 @@ from pathlib import Path
 
 from exportproof.locations import LAUNCHER
 from exportproof.plan.steps import Plan, Step
-from exportproof.workers.environment import HUGE_PAGES, THREAD_VARIABLES
+from exportproof.workers.environment import HUGE_PAGES, ONE_THREAD
 
 DONE = b"done"
 
@@ -46,7 +46,7 @@ def start(plan_file: Path, modules: Iterable[str], variables: Mapping[str, str])
             [sys.executable, LAUNCHER, __name__, plan_file, str(listener.fileno()), *modules],
             stdin=subprocess.PIPE,  # closed by the kernel if we are killed, which ends the server
             pass_fds=[listener.fileno()],
-            env=HUGE_PAGES | os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | dict(variables),
+            env=HUGE_PAGES | os.environ | ONE_THREAD | dict(variables),
         )
     atexit.register(server.kill)
     return folder / "socket"

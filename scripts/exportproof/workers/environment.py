@@ -13,6 +13,7 @@ THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 # Loading and copying weights is mostly page faults, which huge pages spare. A timed process goes
 # without, as the user's own program would.
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}

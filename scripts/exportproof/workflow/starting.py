@@ -76,8 +76,8 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
             # After a new checkpoint the imports are sure to be needed: make them while it arrives.
             is_cold = any(step.kind == "checkpoint" for step in due)
             server = preloader.start(PLAN, slow if is_cold else (), variables)
-            # Meanwhile, read the code that their keys cover, which the jobs would do in turn.
-            CodeDigests(store.digests).of(tuple({root for s in due for root in code_of(s)}))
+            if is_cold:  # meanwhile, read the code in the keys, which the jobs would do in turn
+                CodeDigests(store.digests).of(tuple({root for s in due for root in code_of(s)}))
     PLAN.write_bytes(replace(plan, forced=tuple(forced), preloader=server).dumps())
     store.digests.save(prune=not stale)
     return Started(bool(due), lock)

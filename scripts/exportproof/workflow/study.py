@@ -19,7 +19,7 @@ from exportproof.plan.specs import QualifySpec
 from exportproof.plan.steps import Plan, Step
 from exportproof.records.kinds import place
 from exportproof.registry import FORMATS, RUNTIMES
-from exportproof.workers.environment import THREAD_VARIABLES
+from exportproof.workers.environment import ONE_THREAD
 from exportproof.workflow.attachments import attachments
 from exportproof.workflow.gate import hold_gate
 from exportproof.workflow.internals import Snakemake
@@ -98,7 +98,7 @@ class StudyJobs:
         """The command of every job, which takes the job's id and its log."""
         python = "python" if self._snakemake.in_conda else sys.executable
         # Snakemake sets these to a job's threads, and a sum's rounding would depend on --cores.
-        serial = "".join(f"{name}=1 " for name in THREAD_VARIABLES)
+        serial = "".join(f"{name}={value} " for name, value in ONE_THREAD.items())
         command = [python, str(LAUNCHER), "exportproof.engine", str(PLAN)]
         return reaper.MARK + serial + shlex.join(command)
 

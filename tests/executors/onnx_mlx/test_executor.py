@@ -268,7 +268,7 @@ def test_external_data_is_read_through_links(external):
 
 def test_short_or_missing_external_data_is_named(external):
     os.truncate(external.parent / "weights", 30)
-    with pytest.raises(ExportproofError, match=r"b \(weights does not hold its 24 bytes"):
+    with pytest.raises(ExportproofError, match=r"tensor b \(weights does not hold its 24 bytes"):
         MlxExecutor(external)
     (external.parent / "weights").unlink()
     with pytest.raises(ExportproofError, match="weights, which is missing"):

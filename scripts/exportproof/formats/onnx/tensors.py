@@ -4,6 +4,7 @@ onnx's own reader keeps a second copy in the proto. It also refuses links, which
 the Hub's cache are made of.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -77,6 +78,7 @@ def bytes_of(tensor: TensorProto, model: Path) -> Array:
     return np.asarray(np.memmap(file, np.uint8, "c", extent.offset, size))
 
 
+@functools.cache
 def _bits(dtype: np.dtype) -> int:
     """Of one value in a file, where those under a byte are packed."""
     return len(numpy_helper.from_array(np.zeros(8, dtype)).raw_data)
