@@ -8,14 +8,14 @@ rule export:
         "results/{model}/logs/export/{artifact}.log",
     conda:
         ENVIRONMENT
-    threads: 1
+    threads: study.export_threads
     resources:
         mem_mb=study.memory_mb,
         platform="any",
     params:
         run_step=study.run_step,
     shell:
-        "{params.run_step} export/{wildcards.model}/{wildcards.artifact} {log:q}"
+        "{params.run_step} export/{wildcards.model}/{wildcards.artifact} {log:q} {threads}"
 
 
 rule exports:

@@ -20,11 +20,11 @@ def wait(pid: int, timeout: float | None) -> int | None:
                 return os.waitstatus_to_exitcode(status)
             elapsed = time.monotonic() - started
             if timeout is not None and elapsed > timeout:
-                _kill_tree(pid)
+                kill_tree(pid)
                 return None
             time.sleep(min(0.1, 0.002 + elapsed / 100))
     except KeyboardInterrupt:
-        _kill_tree(pid)
+        kill_tree(pid)
         raise
 
 
@@ -55,7 +55,7 @@ def leave(status: int) -> NoReturn:
         os._exit(status)
 
 
-def _kill_tree(pid: int) -> None:
+def kill_tree(pid: int) -> None:
     import psutil
 
     with contextlib.suppress(psutil.NoSuchProcess):

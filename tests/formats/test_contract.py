@@ -85,7 +85,7 @@ def test_a_format_has_the_functions_of_its_kind_and_a_runtime_that_takes_it(name
         owed["weights_only"] = {"write", "examine", "load_file_into", "unpack"}
         assert takers and entry.graph in GRAPHS
     else:
-        owed["export"] = {"from_checkpoint" if entry.cache == "own" else "export"}
+        owed["export"] = {"from_checkpoint"} if entry.cache == "own" else {"export", "declared"}
         owed["inspection"] |= {"recognises"} if entry.cache == "own" else set()
         assert entry.runtime in takers and registry.RUNTIMES[entry.runtime].system is None
     for part, functions in owed.items():
@@ -115,6 +115,12 @@ def test_every_precision_gives_the_sources_answers_at_other_sizes(exported, name
 @pytest.mark.parametrize(("name", "precision"), PRECISIONS)
 def test_a_file_says_what_precision_it_holds(exported, name, precision):
     assert (inspect(exported(name, precision)).precision or "fp32") == precision
+
+
+@pytest.mark.parametrize(("name", "precision"), PRECISIONS)
+def test_a_format_forecasts_the_inputs_that_its_file_declares(exported, name, precision):
+    forecast = registry.FORMATS[name].part("export").declared(tagger(BATCH_TIME))
+    assert forecast == inspect(exported(name, precision)).inputs
 
 
 @each_format

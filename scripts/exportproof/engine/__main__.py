@@ -6,7 +6,7 @@ from pathlib import Path
 
 from exportproof import parts
 from exportproof.cache import watch
-from exportproof.engine import progress
+from exportproof.engine import foresight, progress
 from exportproof.engine.disks import FullDiskError
 from exportproof.engine.reaper import JOB
 from exportproof.engine.survey import index_of, refuse_overtaken
@@ -33,7 +33,7 @@ def main(plan_file: str, job: str, log: str, threads: str = "1") -> int:
             progress.waiting(progress.title_of(step), "loading libraries")
             if delegate(plan.preloader, step, Path(log), updater.threads):
                 continue
-        if (error := updater.update(step).error) and is_summary:
+        if (error := foresight.update(updater, step).error) and is_summary:
             raise ExportproofError(error)
 
     output = plan.results / steps[0].output(plan.host)

@@ -102,10 +102,11 @@ def _preload(modules: Iterable[str], log: Path) -> None:
 
 
 def _update(plan: Plan, step: Step, log: Path, threads: int, connection: socket.socket) -> None:
+    from exportproof.engine import foresight
     from exportproof.engine.updating import Updater
 
     try:
-        Updater(plan, log, threads=threads).update(step)
+        foresight.update(Updater(plan, log, threads=threads), step)
         connection.sendall(DONE)
     finally:
         os._exit(0)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from exportproof.cache.digests import digest_of, files_under, hash_file
@@ -25,13 +26,25 @@ from exportproof.steps.job import Job
 
 
 class Updater:
-    def __init__(self, plan: Plan, log: Path, is_kept: bool = True, threads: int = 1):
-        """The results and the log are not kept if they go when this process ends."""
-        self.plan, self.log, self.is_kept, self.threads = plan, log, is_kept, threads
-        self.store = Store(plan.results)
+    def __init__(
+        self,
+        plan: Plan,
+        log: Path,
+        is_kept: bool = True,
+        threads: int = 1,
+        assumed: Mapping[str, Receipt] | None = None,
+    ):
+        """The results and the log are not kept if they go when this process ends.
 
-    def update(self, step: Step) -> Provenance:
+        `assumed` stands in for steps that are not done. What rests on it is stored, but not shown.
+        """
+        self.plan, self.log, self.is_kept, self.threads = plan, log, is_kept, threads
+        self.store, self.assumed = Store(plan.results), assumed or {}
+        self._forecast: Path | None = None
+
+    def update(self, step: Step, forecast: Path | None = None) -> Provenance:
         """A step whose files changed under it has a result of nothing certain, and runs again."""
+        self._forecast = forecast
         # This lock keeps out a job that a killed run left behind; that on the key, a twin.
         with self.store.lock(digest_of(step.id)):
             done = self._attempt(step, is_last=False) or self._attempt(step, is_last=True)
@@ -47,7 +60,7 @@ class Updater:
             inputs, key = self._key(step)
         with self.store.lock(key.hash):
             done = self._stored(step, key) or self._compute(step, key, inputs, stamps, is_last)
-            if done:
+            if done and not self.assumed:
                 folder = step.folder_for(_provenances(inputs), identity().id)
                 self.store.show(step.id, Receipt(folder, done))
         return done
@@ -64,7 +77,7 @@ class Updater:
         return done if Dependencies(self.plan, self.store.digests).hold(done, step) else None
 
     def _receipt(self, step_id: str) -> Receipt:
-        receipt = self.store.receipt(step_id)
+        receipt = self.assumed.get(step_id) or self.store.receipt(step_id)
         if receipt is None:
             raise ExportproofError(f"The step {step_id} has not run. Run the workflow again.")
         return receipt
@@ -85,6 +98,7 @@ class Updater:
             self.plan.project,
             self.plan.timeout,
             self.threads,
+            self._forecast,
         )
         outcome = _without_work(step, inputs) or self._work(step, job)
         private = (self.plan.results, self.plan.project)

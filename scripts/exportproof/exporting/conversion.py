@@ -2,8 +2,10 @@
 
 import functools
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+
+import psutil
 
 from exportproof import parts, registry
 from exportproof.arrays import Arrays
@@ -17,6 +19,7 @@ from exportproof.formats.protocol import Exportable
 from exportproof.formats.selectors import across_graphs
 from exportproof.parts import MAIN
 from exportproof.records.artifacts import Artifact
+from exportproof.signature import Signature
 from exportproof.sources.calling import named_outputs, to_arrays, to_tensors
 from exportproof.tasks.protocol import Generator
 from exportproof.tasks.source import Source
@@ -27,13 +30,19 @@ GENERATION_SETTINGS = (
     "preprocessor_config.json",
     "processor_config.json",
 )
+COPIES_IN_MEMORY = 12  # of the weights, at most: eight for an export and four for its fixture
 
 
-def convert(spec: ExportSpec, source: Source, folder: Path) -> Artifact:
+def convert(
+    spec: ExportSpec, source: Source, folder: Path, forecast: Callable[[Signature], None]
+) -> Artifact:
+    """`forecast` is told early what inputs a lone graph should turn out to have."""
     assert spec.conversion is not None
     conversion, format, task = spec.conversion, registry.FORMATS[spec.format], source.task
     if not isinstance(task, Generator):
         models = exportables(source, conversion)
+        if list(models) == [MAIN] and _has_room_for_a_fixture(source):
+            forecast(format.part("export").declared(models[MAIN]))
     elif format.cache == "own":
         path = format.part("export").from_checkpoint(task.checkpoint, conversion.options, folder)
         return Artifact(spec.format, spec.precision, path.name)
@@ -43,6 +52,11 @@ def convert(spec: ExportSpec, source: Source, folder: Path) -> Artifact:
         models = task.exportables(source.module, example, str(format.cache), length)
         _copy_settings(Path(str(task.checkpoint)), folder)
     return _exported(models, spec, source, folder)
+
+
+def _has_room_for_a_fixture(source: Source) -> bool:
+    size = sum(tensor.nbytes for tensor in (*source.module.parameters(), *source.module.buffers()))
+    return COPIES_IN_MEMORY * size < psutil.virtual_memory().available
 
 
 def _copy_settings(checkpoint: Path, folder: Path) -> None:

@@ -3,6 +3,7 @@
 `formats/<name>/export.py`, which needs torch and the converter:
 
     export(model: Exportable, options: ExportOptions, folder: Path) -> Path
+    declared(model: Exportable) -> Signature   # what `inspect` will find, if no axis is frozen
 
 `formats/<name>/inspection.py`, which needs neither:
 
@@ -10,7 +11,7 @@
     companions(path: Path) -> list[str]   # files that it needs beside it, relative to its folder
 
 Where the runtime has its own code for the model (`cache="own"`), nothing is traced, and `export.py`
-has this in place of `export`. It reads only the checkpoint's folder, and runs no code from it:
+has this in place of both. It reads only the checkpoint's folder, and runs no code from it:
 
     from_checkpoint(checkpoint: Path, options: ExportOptions, folder: Path) -> Path
 

@@ -1,6 +1,7 @@
 """Make an artifact, or bring in a ready-made one, and inspect the file."""
 
 import dataclasses
+import functools
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -12,8 +13,9 @@ from exportproof.exporting.ready_made import copy, copy_file, fetch, with_siblin
 from exportproof.exporting.specs import ExportSpec
 from exportproof.parts import MAIN
 from exportproof.records import files
-from exportproof.records.artifacts import Artifact
-from exportproof.steps.job import Job
+from exportproof.records.artifacts import Artifact, Inspection
+from exportproof.signature import Signature
+from exportproof.steps.job import FORECAST_FACETS, Job
 
 
 def run(spec: ExportSpec, job: Job) -> None:
@@ -22,21 +24,34 @@ def run(spec: ExportSpec, job: Job) -> None:
         artifact = Artifact(spec.format, spec.precision, None, foreign=True, sha256=digest)
     else:
         artifact = described(_made(spec, job.out, job), job.out, job.digest)
-    if spec.conversion and spec.conversion.dynamic:
-        artifact = _as_dynamic(artifact)
+    artifact = _with_dynamic_marked(artifact, spec)
     for file in spec.tokenizer:
         copy_file(file, job.out / "tokenizer" / file.name)
     files.write(job.out / "artifact.json", artifact)
 
     # A fixture learns nothing from an artifact that is not in these.
-    inputs = artifact.inspection.inputs if artifact.inspection else None
-    classifier = artifact.inspection.classifier if artifact.inspection else None
-    shapes = inputs and [dataclasses.replace(declared, dtype="") for declared in inputs]
-    job.facets["signature"] = digest_of(msgspec.to_builtins((inputs, classifier)))
-    job.facets["shapes"] = digest_of(msgspec.to_builtins((shapes, classifier)))
+    job.facets |= _facets_of_inputs(artifact)
     each = {name: g.inspection for name, g in (artifact.graphs or {MAIN: artifact}).items()}
     layout = {n: i and (i.inputs, i.outputs, i.states, i.left_padding) for n, i in each.items()}
     job.facets["layout"] = digest_of(msgspec.to_builtins(layout))
+
+
+def _facets_of_inputs(artifact: Artifact) -> dict[str, str]:
+    inputs = artifact.inspection.inputs if artifact.inspection else None
+    classifier = artifact.inspection.classifier if artifact.inspection else None
+    shapes = inputs and [dataclasses.replace(declared, dtype="") for declared in inputs]
+    return {
+        "signature": digest_of(msgspec.to_builtins((inputs, classifier))),
+        "shapes": digest_of(msgspec.to_builtins((shapes, classifier))),
+    }
+
+
+def _forecast(spec: ExportSpec, job: Job, inputs: Signature) -> None:
+    if job.forecast is not None:
+        expected = Artifact(spec.format, spec.precision, None, inspection=Inspection(inputs, ()))
+        expected = _with_dynamic_marked(expected, spec)
+        files.write(job.forecast / "artifact.json", expected)
+        files.replace(job.forecast / FORECAST_FACETS, files.encode(_facets_of_inputs(expected)))
 
 
 def _made(spec: ExportSpec, folder: Path, job: Job) -> Artifact:
@@ -61,10 +76,12 @@ def _made(spec: ExportSpec, folder: Path, job: Job) -> Artifact:
     source = Source(spec.conversion.model, job.folder("checkpoint"))
     if registry.FORMATS[spec.format].graph:
         return weights_only.convert(spec, source, folder, ready)
-    return conversion.convert(spec, source, folder)
+    return conversion.convert(spec, source, folder, functools.partial(_forecast, spec, job))
 
 
-def _as_dynamic(artifact: Artifact) -> Artifact:
+def _with_dynamic_marked(artifact: Artifact, spec: ExportSpec) -> Artifact:
+    if not (spec.conversion and spec.conversion.dynamic):
+        return artifact
     assert artifact.inspection is not None
     inputs = tuple(dataclasses.replace(i, dynamic=True) for i in artifact.inspection.inputs)
     return dataclasses.replace(

@@ -7,6 +7,8 @@ from pathlib import Path
 from exportproof.cache.digests import hash_file
 from exportproof.cache.store import Receipt
 
+FORECAST_FACETS = "facets.json"  # the last file of a forecast
+
 
 @dataclass
 class Job:
@@ -16,6 +18,7 @@ class Job:
     project: Path
     timeout: float
     threads: int = 1  # no key covers it, so it is only for work whose result it does not change
+    forecast: Path | None = None  # a folder for what an export expects to make, if that is wanted
     facets: dict[str, str] = field(default_factory=dict)  # a step may add to these
     retry: bool = False  # a step sets this when a part of it broke
     say: Callable[[str], None] = print  # a line for the user; what is printed goes to the log

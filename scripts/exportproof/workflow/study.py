@@ -40,6 +40,7 @@ class StudyJobs:
             quieten(self._snakemake, self.plan.results)
         self._steps = {step.id: step for step in self.plan.steps}
         self._jobs = self.plan.jobs()
+        self._asked_for: set[str] = set()  # the jobs that Snakemake has put into its DAG
         # Only as the DAG is built is it known whether jobs will run, so the first input does this.
         self._start = functools.cache(lambda: start(self._snakemake, self.plan))
 
@@ -107,6 +108,11 @@ class StudyJobs:
         jobs = sum(job.startswith(f"{rule}/") for job in self._jobs)
         return lambda _: max(1, self._snakemake.local_cores // jobs)
 
+    def export_threads(self, wildcards: Any) -> int:
+        """Its fixture's, if the run needs that: with more than one, the two are made together."""
+        is_needed = f"fixture/{wildcards.model}/{wildcards.artifact}" in self._asked_for
+        return self.share_of_cores("fixture")(wildcards) if is_needed else 1
+
     def memory_mb(self, wildcards: Any) -> int:
         """A guess for a cluster's scheduler, from the size of the model where that is known."""
         weights = (self.plan.results / wildcards.model / "checkpoint" / "files").rglob("*")
@@ -138,6 +144,7 @@ class StudyJobs:
             refuse(
                 ExportproofError(f"The config has no {rule} of {name}. {did_you_mean(name, known)}")
             )
+        self._asked_for.add(f"{rule}/{name}")
         return self._jobs[f"{rule}/{name}"]
 
     def _files(self, output: str, steps: list[Step]) -> list[str]:

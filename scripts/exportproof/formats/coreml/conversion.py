@@ -14,7 +14,6 @@ from typing import Any
 from unittest import mock
 
 import coremltools as ct
-import numpy as np
 import torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.converter import _reset_conversion_state
@@ -25,6 +24,7 @@ from coremltools.converters.mil.mil.scope import ScopeInfo, ScopeSource
 from exportproof.errors import ExportproofError, describe
 from exportproof.formats.coreml import torch_ops  # noqa: F401 (importing registers them)
 from exportproof.formats.coreml.attention import spelled_out_attention
+from exportproof.formats.coreml.declaring import tensor_types
 from exportproof.formats.coreml.integer_products import rewrite_integer_linears
 from exportproof.formats.coreml.scopes import all_ops, full_module_paths, require_matches, selects
 from exportproof.formats.coreml.shortcuts import apply_passes
@@ -32,10 +32,6 @@ from exportproof.formats.coreml.states import declared_states, moves_state, name
 from exportproof.formats.protocol import Exportable, Positional
 from exportproof.formats.quiet import quiet
 from exportproof.records.artifacts import Selector
-from exportproof.signature import Axis
-
-# An ML Program needs an upper bound on every axis. This one serves where the task gives none.
-OPEN_AXIS_FLOOR, OPEN_AXIS_FACTOR = 1024, 16
 
 _FP16_CAST = "common::add_fp16_cast"
 _DEAD_CODE = "common::dead_code_elimination"
@@ -117,7 +113,7 @@ def _convert(
     with quiet(), full_module_paths(), spelled_out_attention(precision != "fp32"):
         program = ct.convert(
             traced,
-            inputs=_declared_inputs(model),
+            inputs=tensor_types(model),
             states=declared_states(model),
             convert_to="milinternal",
             minimum_deployment_target=target,
@@ -178,26 +174,3 @@ def copy_of(program: Program) -> Program:
         return copy.deepcopy(program, shared)
     finally:
         sys.setrecursionlimit(limit)
-
-
-def _declared_inputs(model: Exportable) -> list[ct.TensorType]:
-    ranges: dict[str, ct.RangeDim] = {}  # axes that share a name must share a symbol
-
-    def size(axis: int | Axis, example: int) -> int | ct.RangeDim:
-        if not isinstance(axis, Axis):
-            return axis
-        if not axis.name or axis.name not in ranges:
-            high = axis.high or max(OPEN_AXIS_FLOOR, OPEN_AXIS_FACTOR * example)
-            default = min(max(example, axis.low), high)
-            ranges[axis.name] = ct.RangeDim(axis.low, high, default)
-        return ranges[axis.name]
-
-    declared = []
-    for wanted, array in zip(model.signature, model.example.values(), strict=True):
-        axes = array.shape if wanted.shape is None else wanted.shape
-        shape = [size(axis, example) for axis, example in zip(axes, array.shape, strict=True)]
-        dtype: Any = np.float32 if array.dtype.kind == "f" else np.int32
-        if model.states and array.dtype == np.float16:  # as the callers of such a model expect
-            dtype = np.float16
-        declared.append(ct.TensorType(wanted.name, shape or [1], dtype))
-    return declared
