@@ -15,23 +15,28 @@ from exportproof.cache.digests import digest_of
 from exportproof.cache.store import Receipt
 from exportproof.engine import progress
 from exportproof.engine.updating import Updater
-from exportproof.plan.steps import Step
+from exportproof.plan.steps import Plan, Step
 from exportproof.processes import kill_tree, leave, wait
 from exportproof.records import files
 from exportproof.records.provenance import Provenance
 from exportproof.steps.job import FORECAST_FACETS
 
 
+def fixture_beside(plan: Plan, step: Step, threads: int) -> Step | None:
+    """The fixture to make together with a step, if that is an export with a thread to spare."""
+    if step.kind != "export" or threads == 1:
+        return None
+    own = (other for other in plan.steps if other.id == f"fixture/{step.name}")
+    return next((fixture for fixture in own if fixture.job not in plan.forced), None)
+
+
 def update(updater: Updater, step: Step) -> Provenance:
-    """As `updater.update`, which is all that it is for any other step, or on one thread."""
-    plan, store = updater.plan, updater.store
-    fixture = next((other for other in plan.steps if other.id == f"fixture/{step.name}"), None)
-    if step.kind != "export" or updater.threads == 1 or fixture is None:
+    """As `updater.update`, with the fixture beside the step where there is one."""
+    fixture = fixture_beside(updater.plan, step, updater.threads)
+    if fixture is None or not updater.must_compute(step):
         return updater.update(step)
-    if fixture.job in plan.forced or not updater.must_compute(step):
-        return updater.update(step)
-    with store.lock(name := digest_of(["forecast", step.id])):
-        folder = store.scratch(name)
+    with updater.store.lock(name := digest_of(["forecast", step.id])):
+        folder = updater.store.scratch(name)
         try:
             return _update_beside(updater, step, fixture, folder)
         finally:

@@ -64,13 +64,17 @@ def delegate(address: Path, step: Step, log: Path, threads: int) -> bool:
 
 
 def _serve(plan_file: Path, listener: socket.socket) -> None:
+    from exportproof.engine.foresight import fixture_beside
+
     while listener in select.select([listener, sys.stdin], [], [])[0]:
         with listener.accept()[0] as connection, connection.makefile() as request:
             step_id, log, threads = json.loads(request.readline())
             plan = Plan.read(plan_file)
             step = next(step for step in plan.steps if step.id == step_id)
+            # An export imports its converter by itself if that lets its fixture start sooner.
+            shared = (fixture_beside(plan, step, threads) or step).preload
             with contextlib.suppress(OSError):  # such as a full disk, which the job will meet too
-                _preload(step.preload, Path(log))
+                _preload(shared, Path(log))
             if os.fork() == 0:
                 listener.close()
                 _update(plan, step, Path(log), threads, connection)

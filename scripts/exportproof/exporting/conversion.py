@@ -42,7 +42,7 @@ def convert(
     if not isinstance(task, Generator):
         models = exportables(source, conversion)
         if list(models) == [MAIN] and _has_room_for_a_fixture(source):
-            forecast(format.part("export").declared(models[MAIN]))
+            forecast(format.part("declaring").declared(models[MAIN]))
     elif format.cache == "own":
         path = format.part("export").from_checkpoint(task.checkpoint, conversion.options, folder)
         return Artifact(spec.format, spec.precision, path.name)

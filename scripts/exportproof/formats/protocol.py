@@ -3,15 +3,18 @@
 `formats/<name>/export.py`, which needs torch and the converter:
 
     export(model: Exportable, options: ExportOptions, folder: Path) -> Path
+
+`formats/<name>/declaring.py`, which needs only torch:
+
     declared(model: Exportable) -> Signature   # what `inspect` will find, if no axis is frozen
 
-`formats/<name>/inspection.py`, which needs neither:
+`formats/<name>/inspection.py`, which needs neither of them:
 
     inspect(path: Path) -> Inspection
     companions(path: Path) -> list[str]   # files that it needs beside it, relative to its folder
 
 Where the runtime has its own code for the model (`cache="own"`), nothing is traced, and `export.py`
-has this in place of both. It reads only the checkpoint's folder, and runs no code from it:
+has this in place of `export`. It reads only the checkpoint's folder, and runs no code from it:
 
     from_checkpoint(checkpoint: Path, options: ExportOptions, folder: Path) -> Path
 
@@ -19,7 +22,7 @@ Other tools give such a folder no suffix, so its `inspection.py` imports no nump
 
     recognises(folder: Path) -> bool      # by its files' names alone
 
-A format that holds no graph has `weights_only.py` in place of `export.py`:
+A format that holds no graph has `weights_only.py` in place of the first two:
 
     write(module, precision, checkpoint folder, folder) -> Path
     examine(path, declared precision, module, checkpoint folder, folder) -> Inspection

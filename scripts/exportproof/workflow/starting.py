@@ -71,7 +71,8 @@ def start(snakemake: Snakemake, plan: Plan) -> Started:
         if due:
             open_board(snakemake)  # first, so that what is started below writes to it
         variables = reaper.start() if due else {}
-        slow = next((s.preload for s in due if s.preload and not s.traits.only_if), None)
+        preloads = (s.preload for s in due if s.preload and not s.traits.only_if)
+        slow = min(preloads, key=len, default=None)  # the source's libraries, and no converter
         if slow and not snakemake.in_conda:
             # After a new checkpoint the imports are sure to be needed: make them while it arrives.
             is_cold = any(step.kind == "checkpoint" for step in due)

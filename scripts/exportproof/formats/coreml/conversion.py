@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import coremltools as ct
+import numpy as np
 import torch
 from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.converter import _reset_conversion_state
@@ -24,7 +25,7 @@ from coremltools.converters.mil.mil.scope import ScopeInfo, ScopeSource
 from exportproof.errors import ExportproofError, describe
 from exportproof.formats.coreml import torch_ops  # noqa: F401 (importing registers them)
 from exportproof.formats.coreml.attention import spelled_out_attention
-from exportproof.formats.coreml.declaring import tensor_types
+from exportproof.formats.coreml.declaring import declared
 from exportproof.formats.coreml.integer_products import rewrite_integer_linears
 from exportproof.formats.coreml.scopes import all_ops, full_module_paths, require_matches, selects
 from exportproof.formats.coreml.shortcuts import apply_passes
@@ -32,6 +33,7 @@ from exportproof.formats.coreml.states import declared_states, moves_state, name
 from exportproof.formats.protocol import Exportable, Positional
 from exportproof.formats.quiet import quiet
 from exportproof.records.artifacts import Selector
+from exportproof.signature import Axis
 
 _FP16_CAST = "common::add_fp16_cast"
 _DEAD_CODE = "common::dead_code_elimination"
@@ -113,7 +115,7 @@ def _convert(
     with quiet(), full_module_paths(), spelled_out_attention(precision != "fp32"):
         program = ct.convert(
             traced,
-            inputs=tensor_types(model),
+            inputs=_tensor_types(model),
             states=declared_states(model),
             convert_to="milinternal",
             minimum_deployment_target=target,
@@ -174,3 +176,22 @@ def copy_of(program: Program) -> Program:
         return copy.deepcopy(program, shared)
     finally:
         sys.setrecursionlimit(limit)
+
+
+def _tensor_types(model: Exportable) -> list[ct.TensorType]:
+    ranges: dict[str, ct.RangeDim] = {}  # axes that share a name must share a symbol
+
+    def size(axis: int | Axis, example: int) -> int | ct.RangeDim:
+        if not isinstance(axis, Axis):
+            return axis
+        if not axis.name or axis.name not in ranges:
+            default = min(max(example, axis.low), axis.high or example)
+            ranges[axis.name] = ct.RangeDim(axis.low, axis.high, default)
+        return ranges[axis.name]
+
+    return [
+        ct.TensorType(
+            i.name, list(map(size, i.shape or (), a.shape or (1,))), np.dtype(i.dtype).type
+        )
+        for i, a in zip(declared(model), model.example.values(), strict=True)
+    ]

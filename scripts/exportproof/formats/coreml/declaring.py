@@ -1,6 +1,5 @@
 """The inputs that our Core ML exports declare."""
 
-import coremltools as ct
 import numpy as np
 
 from exportproof.formats.protocol import Exportable
@@ -30,22 +29,3 @@ def declared(model: Exportable) -> Signature:
             dtype = "float16"
         inputs.append(Input(wanted.name, dtype, shape or (1,)))
     return tuple(inputs)
-
-
-def tensor_types(model: Exportable) -> list[ct.TensorType]:
-    ranges: dict[str, ct.RangeDim] = {}  # axes that share a name must share a symbol
-
-    def size(axis: int | Axis, example: int) -> int | ct.RangeDim:
-        if not isinstance(axis, Axis):
-            return axis
-        if not axis.name or axis.name not in ranges:
-            default = min(max(example, axis.low), axis.high or example)
-            ranges[axis.name] = ct.RangeDim(axis.low, axis.high, default)
-        return ranges[axis.name]
-
-    return [
-        ct.TensorType(
-            i.name, list(map(size, i.shape or (), a.shape or (1,))), np.dtype(i.dtype).type
-        )
-        for i, a in zip(declared(model), model.example.values(), strict=True)
-    ]

@@ -7,12 +7,10 @@ from coremltools.converters.mil.mil import Program
 from exportproof.errors import ExportproofError
 from exportproof.formats.coreml.compression import SCHEMES, compress
 from exportproof.formats.coreml.conversion import lower, to_program, trace
-from exportproof.formats.coreml.declaring import declared
 from exportproof.formats.coreml.saving import save
 from exportproof.formats.protocol import Exportable
 from exportproof.records.artifacts import ExportOptions
 
-__all__ = ["declared", "export"]
 PRECISIONS = ("fp32", "fp16", *SCHEMES)
 
 

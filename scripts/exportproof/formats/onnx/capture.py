@@ -16,10 +16,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.onnx._internal.exporter._errors import ConversionError
 
 from exportproof.errors import ExportproofError, describe
+from exportproof.formats.onnx.declaring import dynamic_axes
 from exportproof.formats.onnx.provenance import FROZEN_KEY, MODULE_KEY, NOTE_KEY
 from exportproof.formats.onnx.shortcuts import shortcuts
 from exportproof.formats.protocol import Exportable, Positional
-from exportproof.signature import Axis, Input
 
 OPSET = 20  # the first with Gelu; stated, so that torch's next default changes no file
 
@@ -48,14 +48,6 @@ def capture(model: Exportable) -> ir.Model:
         "TorchScript. A trace keeps only the branches that its example took."
     )
     return graph
-
-
-def dynamic_axes(declared: Input) -> dict[int, str]:
-    return {
-        index: axis.name or f"{declared.name}_{index}"
-        for index, axis in enumerate(declared.shape or ())
-        if isinstance(axis, Axis)
-    }
 
 
 def _with_dynamo(model: Exportable) -> ir.Model:

@@ -9,7 +9,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
 from exportproof.errors import ExportproofError
-from exportproof.formats.onnx.capture import capture, dynamic_axes
+from exportproof.formats.onnx.capture import capture
+from exportproof.formats.onnx.declaring import dynamic_axes
 from exportproof.formats.onnx.fp16 import to_fp16
 from exportproof.formats.onnx.int4 import to_int4
 from exportproof.formats.onnx.int8 import to_int8
@@ -19,7 +20,6 @@ from exportproof.formats.protocol import Exportable
 from exportproof.formats.quiet import quiet
 from exportproof.formats.selectors import Site, matches, require_sites
 from exportproof.records.artifacts import ExportOptions, Selector
-from exportproof.signature import Axis, Input, Signature
 
 LOWERINGS = {"fp32": None, "fp16": to_fp16, "int8": to_int8, "int4": to_int4}
 
@@ -30,17 +30,6 @@ def export(model: Exportable, options: ExportOptions, folder: Path) -> Path:
             f"ONNX has no precision {options.precision}. Use one of {', '.join(LOWERINGS)}."
         )
     return write(captured(model), model, options, folder)
-
-
-def declared(model: Exportable) -> Signature:
-    """An ONNX axis has a name, and no limits."""
-
-    def unbounded(wanted: Input) -> Input:
-        axes = {index: Axis(name) for index, name in dynamic_axes(wanted).items()}
-        shape = dict(enumerate(model.example[wanted.name].shape)) | axes
-        return Input(wanted.name, wanted.dtype, tuple(shape.values()))
-
-    return tuple(map(unbounded, model.signature))
 
 
 def captured(model: Exportable) -> ir.Model:
@@ -103,8 +92,8 @@ def _name_values(exported: ir.Model, model: Exportable) -> None:
 def _name_axes(graph: ir.Graph, model: Exportable) -> None:
     """Replace the exporter's symbols, also inside expressions such as `s53//2`."""
     names: dict[str, str] = {}
-    for value, wanted in zip(graph.inputs, model.signature, strict=True):
-        for index, name in dynamic_axes(wanted).items():
+    for value, declared in zip(graph.inputs, model.signature, strict=True):
+        for index, name in dynamic_axes(declared).items():
             size = value.shape[index] if value.shape is not None else None
             if isinstance(size, ir.SymbolicDim) and size.value:
                 names.setdefault(size.value, name)
