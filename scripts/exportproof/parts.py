@@ -84,6 +84,7 @@ class FormatEntry(Entry):
     precisions: tuple[str, ...]  # the first is the default
     is_folder: bool = False
     imports: tuple[str, ...] = ()  # its exporter's slow ones
+    forecasts: bool = False  # its inputs, so that a fixture can be made beside the export
     runtime: str = ""  # one that runs it on any host, so that it can be another file's reference
     graph: str = ""  # if it holds only weights: the format of the graph that we make with them
     keeps_fp32: tuple[str, ...] = ()  # the precisions that take `keep_fp32`

@@ -1,5 +1,7 @@
 """A key that has no effect is named in a warning, and the config still runs."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -11,6 +13,7 @@ from tests.tasks import tiny
 
 HUB = {"source": "owner/name"}
 CHAT = {**HUB, "task": "text-generation"}
+DECIDES = {**HUB, "task": "decision", "slots": 4}
 LOSS = {"gates": {"max_quantisation_error": 1}}
 X = np.ones((1, 4), np.float32)
 
@@ -37,6 +40,9 @@ def files(project):
         ({**CHAT, **one(format="onnx", length=8)}, ["length"]),
         ({**CHAT, **one(format="coreml", length=8)}, []),
         ({**CHAT, **one(format="onnx", dynamic=True)}, ["dynamic"]),
+        ({**DECIDES, **one(format="onnx")}, []),
+        ({**DECIDES, **one(format="onnx", dynamic=True)}, ["slots"]),
+        ({**DECIDES, **one(path="a.onnx")}, ["slots"]),
         ({**HUB, **LOSS}, ["max_quantisation_error"]),
         ({**HUB, **one(format="gguf", **LOSS)}, ["max_quantisation_error"]),
         ({**HUB, **LOSS, **one(format="gguf", precision="q8_0")}, []),
@@ -62,15 +68,38 @@ def test_rows_warn_of_what_they_did_not_use_and_the_run_passes(files):
     files.configure(models, backends=[{"runtime": "onnxruntime", "min_placement": 0.5}])
     outcome = files.compute()
     assert outcome.status == 0, outcome.output
-    real, seeded = (
-        {text.split("`")[1] for text in row["warnings"] if "has no effect" in text}
-        for row in outcome.summary["rows"]
-    )
+    real, seeded = map(unused_in, outcome.summary["rows"])
     assert seeded == {"workloads.w.case", "min_placement"}
     assert real == {
         *("axes", "workloads.w.axes", "length", "tokenizer", "trust_remote_code"),
         *("max_probability_error", "min_placement"),
     }
+
+
+def unused_in(row):
+    return {text.split("`")[1] for text in row["warnings"] if "has no effect" in text}
+
+
+@pytest.mark.parametrize(("answer", "keys"), [(X, {"min_agreement"}), (X.astype(int), set())])
+def test_min_agreement_is_not_for_real_numbers(project, answer, keys):
+    project.case("stored.npz", x=X, reference_y=answer)
+    project.write("port.py", f"def load(_):\n    return lambda x: x.astype('{answer.dtype}')\n")
+    model = {"reference": "stored.npz", "gates": {"min_agreement": 0.9}}
+    project.configure({"m": {**model, **one(python="port.py:load")}})
+    (row,) = project.compute().summary["rows"]
+    assert (row["verdict"], unused_in(row)) == ("pass", keys)
+
+
+def test_a_static_file_keeps_its_own_length_and_its_argmaxes_count(project):
+    tiny.distilbert(project.folder / "text")
+    model = {"source": "./text", "length": 16, "gates": {"min_agreement": 0.9}}
+    project.configure({"m": {**model, **one(format="onnx")}}, backends=["onnxruntime"])
+    assert unused_in(project.compute().summary["rows"][0]) == set()
+    shutil.copy(project.results / "m/artifacts/a/model.onnx", project.folder)
+    for length, keys in ((16, set()), (8, {"length"})):
+        model |= {"length": length, **one(path="model.onnx")}
+        project.configure({"m": model}, backends=["onnxruntime"])
+        assert unused_in(project.compute().summary["rows"][0]) == keys
 
 
 def test_an_inferred_task_names_the_options_that_it_does_not_take(project):

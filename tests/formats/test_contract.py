@@ -86,7 +86,7 @@ def test_a_format_has_the_functions_of_its_kind_and_a_runtime_that_takes_it(name
         assert takers and entry.graph in GRAPHS
     else:
         owed["export"] = {"from_checkpoint" if entry.cache == "own" else "export"}
-        owed |= {"declaring": {"declared"}} if name in GRAPHS else {}
+        owed |= {"declaring": {"declared"}} if entry.forecasts else {}
         owed["inspection"] |= {"recognises"} if entry.cache == "own" else set()
         assert entry.runtime in takers and registry.RUNTIMES[entry.runtime].system is None
     for part, functions in owed.items():
@@ -118,7 +118,9 @@ def test_a_file_says_what_precision_it_holds(exported, name, precision):
     assert (inspect(exported(name, precision)).precision or "fp32") == precision
 
 
-@pytest.mark.parametrize(("name", "precision"), PRECISIONS)
+@pytest.mark.parametrize(
+    ("name", "precision"), [p for p in PRECISIONS if registry.FORMATS[p[0]].forecasts]
+)
 def test_a_format_forecasts_the_inputs_that_its_file_declares(exported, name, precision):
     forecast = registry.FORMATS[name].part("declaring").declared(tagger(BATCH_TIME))
     assert forecast == inspect(exported(name, precision)).inputs

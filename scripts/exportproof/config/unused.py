@@ -60,6 +60,8 @@ def _of_model(
             yield UnusedKey(f"workloads.{name}.axes", NOT_SEEDED, unless="seeded")
         if workload.case and not chains:
             yield UnusedKey(f"workloads.{name}.case", "the inputs are seeded", unless="cases")
+    if config.given("slots") and not any(map(_is_sized_here, artifacts)):
+        yield UnusedKey("slots", "no artifact is a static export or a static hand-written port")
     if config.length and generates(config.task):
         if not any(_has_state(artifact) and not artifact.length for artifact in artifacts):
             yield UnusedKey("length", ONLY_STATE)
@@ -93,6 +95,14 @@ def _of_gates(
     if gates.given("max_probability_error") and not is_code(config.task or ""):
         reason = "the task compares no probabilities"
         yield UnusedKey("max_probability_error", reason, unless="probabilities")
+    if gates.given("min_agreement"):
+        reason = "no argmaxes or whole numbers are compared"
+        yield UnusedKey("min_agreement", reason, unless="agreement")
+
+
+def _is_sized_here(artifact: ResolvedArtifact) -> bool:
+    is_handwritten = bool(artifact.export and artifact.export.python)
+    return (bool(artifact.options) or is_handwritten) and not artifact.dynamic
 
 
 def _has_state(artifact: ResolvedArtifact) -> bool:

@@ -41,7 +41,7 @@ def convert(
     conversion, format, task = spec.conversion, registry.FORMATS[spec.format], source.task
     if not isinstance(task, Generator):
         models = exportables(source, conversion)
-        if list(models) == [MAIN] and _has_room_for_a_fixture(source):
+        if format.forecasts and list(models) == [MAIN] and _has_room_for_a_fixture(source):
             forecast(format.part("declaring").declared(models[MAIN]))
     elif format.cache == "own":
         path = format.part("export").from_checkpoint(task.checkpoint, conversion.options, folder)

@@ -4,11 +4,11 @@
 
     export(model: Exportable, options: ExportOptions, folder: Path) -> Path
 
-`formats/<name>/declaring.py`, which needs only torch:
+`formats/<name>/declaring.py`, if its entry says that it `forecasts`. It imports no converter:
 
     declared(model: Exportable) -> Signature   # what `inspect` will find, if no axis is frozen
 
-`formats/<name>/inspection.py`, which needs neither of them:
+`formats/<name>/inspection.py`, which needs neither torch nor the converter:
 
     inspect(path: Path) -> Inspection
     companions(path: Path) -> list[str]   # files that it needs beside it, relative to its folder
@@ -22,7 +22,7 @@ Other tools give such a folder no suffix, so its `inspection.py` imports no nump
 
     recognises(folder: Path) -> bool      # by its files' names alone
 
-A format that holds no graph has `weights_only.py` in place of the first two:
+A format that holds no graph has `weights_only.py` in place of `export.py`:
 
     write(module, precision, checkpoint folder, folder) -> Path
     examine(path, declared precision, module, checkpoint folder, folder) -> Inspection

@@ -82,6 +82,7 @@ def judge_output(expected: Expected, port: Array, gates: Gates) -> Judged:
     if expected.values.dtype.kind in "biu":
         # Ids, counts and flags: one that is off by one is as wrong as any other.
         misses = list(_differences(expected, port, gates))
+        result = dataclasses.replace(result, whole_numbers=True)
     else:
         misses = list(itertools.islice(rows.misses(gates, result), 1))
     if gates.min_cosine is not None and (result.cosine or 0) < gates.min_cosine:

@@ -17,7 +17,7 @@ class UnusedKey:
 
     key: str
     reason: str
-    unless: Literal["seeded", "cases", "tokens", "probabilities"] | None = None
+    unless: Literal["seeded", "cases", "tokens", "probabilities", "agreement"] | None = None
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,7 @@ class OutputResult:
     kl: tuple[float, ...] = ()  # at each forced token, in nats; of a batch, the worst row's
     surprise: float = 0.0  # the sum of those tokens' negative log-probabilities, less the source's
     argmaxes: int = 0  # how many `agreement` is over
+    whole_numbers: bool = False  # so each value was held to equality
 
 
 @dataclass(frozen=True)

@@ -20,5 +20,11 @@ def warnings_of(
         "cases": fixture is None or not fixture.seeded,
         "tokens": not is_whole or run is None or bool(run.tokens),
         "probabilities": not is_whole or "max_probability_error" in parity.metrics,
+        "agreement": not is_whole or _counts_agreement(parity),
     }
     return tuple(no_effect(key.key, key.reason) for key in keys if not holds[key.unless])
+
+
+def _counts_agreement(parity: Parity) -> bool:
+    outputs = (output for sample in parity.samples for output in sample.outputs)
+    return any(o.agreement is not None or o.kl or o.whole_numbers for o in outputs)
