@@ -81,6 +81,19 @@ def test_an_early_fixture_is_stale_once_the_source_has_changed(tmp_path):
     assert "fixture" in outcome.kinds and outcome.verdicts == {"m/onnx/onnxruntime": "pass"}
 
 
+def test_a_forecast_is_not_rewritten_under_the_fixture_that_reads_it(tmp_path):
+    project, forecast = project_in(tmp_path / "project"), tmp_path / "forecast"
+    forecast.mkdir()
+    seen = []
+    for shape in ((2, 4), (2, 4, 3)):
+        project.case("cases/0.npz", x=tiny.noise(0, *shape))
+        log, plan = project.update(["checkpoint"]), project.plan()
+        (step,) = (step for step in plan.steps if step.kind == "export")
+        assert not Updater(plan, log).update(step, forecast).error
+        seen.append({file.name: file.read_bytes() for file in forecast.iterdir()})
+    assert seen[0] == seen[1] and "artifact.json" in seen[0]
+
+
 def test_with_no_room_for_two_models_the_export_runs_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=40))
     done, computed = export_on_two_threads(project_in(tmp_path))

@@ -47,7 +47,8 @@ def _facets_of_inputs(artifact: Artifact) -> dict[str, str]:
 
 
 def _forecast(spec: ExportSpec, job: Job, inputs: Signature) -> None:
-    if job.forecast is not None:
+    # Only once: if the export runs again, a fixture may be reading the first forecast already.
+    if job.forecast and not (job.forecast / FORECAST_FACETS).exists():
         expected = Artifact(spec.format, spec.precision, None, inspection=Inspection(inputs, ()))
         expected = _with_dynamic_marked(expected, spec)
         files.write(job.forecast / "artifact.json", expected)

@@ -189,9 +189,8 @@ def _tensor_types(model: Exportable) -> list[ct.TensorType]:
             ranges[axis.name] = ct.RangeDim(axis.low, axis.high, default)
         return ranges[axis.name]
 
-    return [
-        ct.TensorType(
-            i.name, list(map(size, i.shape or (), a.shape or (1,))), np.dtype(i.dtype).type
-        )
-        for i, a in zip(declared(model), model.example.values(), strict=True)
-    ]
+    types = []
+    for spec, array in zip(declared(model), model.example.values(), strict=True):
+        shape = list(map(size, spec.shape or (), array.shape or (1,)))
+        types.append(ct.TensorType(spec.name, shape, np.dtype(spec.dtype).type))
+    return types
