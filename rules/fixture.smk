@@ -9,7 +9,7 @@ rule fixture:
         "results/{model}/logs/fixture/{artifact}.log",
     conda:
         ENVIRONMENT
-    threads: study.share_of_cores("fixture")
+    threads: study.fixture_threads
     resources:
         mem_mb=study.memory_mb,
         platform="any",

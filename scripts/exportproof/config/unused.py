@@ -10,6 +10,7 @@ from exportproof.config.backends import Backend
 from exportproof.config.generation import generates
 from exportproof.config.paths import is_code
 from exportproof.config.schema import ArtifactConfig, GatesConfig, ModelConfig
+from exportproof.parts import HANDWRITTEN
 from exportproof.records.study import UnusedKey
 from exportproof.registry import FORMATS
 
@@ -101,8 +102,7 @@ def _of_gates(
 
 
 def _is_sized_here(artifact: ResolvedArtifact) -> bool:
-    is_handwritten = bool(artifact.export and artifact.export.python)
-    return (bool(artifact.options) or is_handwritten) and not artifact.dynamic
+    return (bool(artifact.options) or artifact.format == HANDWRITTEN) and not artifact.dynamic
 
 
 def _has_state(artifact: ResolvedArtifact) -> bool:

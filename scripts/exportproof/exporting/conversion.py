@@ -30,7 +30,7 @@ GENERATION_SETTINGS = (
     "preprocessor_config.json",
     "processor_config.json",
 )
-COPIES_IN_MEMORY = 12  # of the weights, at most: eight for an export and four for its fixture
+COPIES_IN_MEMORY = 12  # of the weights: an allowance for an export and its fixture together
 
 
 def convert(

@@ -40,6 +40,7 @@ class StudyJobs:
             quieten(self._snakemake, self.plan.results)
         self._steps = {step.id: step for step in self.plan.steps}
         self._jobs = self.plan.jobs()
+        self._fixture_count = sum(step.kind == "fixture" for step in self.plan.steps)
         self._asked_for: set[str] = set()  # the jobs that Snakemake has put into its DAG
         # Only as the DAG is built is it known whether jobs will run, so the first input does this.
         self._start = functools.cache(lambda: start(self._snakemake, self.plan))
@@ -103,15 +104,14 @@ class StudyJobs:
         command = [python, str(LAUNCHER), "exportproof.engine", str(PLAN)]
         return reaper.MARK + serial + shlex.join(command)
 
-    def share_of_cores(self, rule: str) -> Callable[[Any], int]:
-        """A job's threads: more than one only if the rule's jobs would leave cores idle."""
-        jobs = sum(job.startswith(f"{rule}/") for job in self._jobs)
-        return lambda _: max(1, self._snakemake.local_cores // jobs)
+    def fixture_threads(self, _: Any) -> int:
+        """More than one only if all the fixtures at once would leave cores idle."""
+        return max(1, self._snakemake.local_cores // self._fixture_count)
 
     def export_threads(self, wildcards: Any) -> int:
         """Its fixture's, if the run needs that: with more than one, the two are made together."""
         is_needed = f"fixture/{wildcards.model}/{wildcards.artifact}" in self._asked_for
-        return self.share_of_cores("fixture")(wildcards) if is_needed else 1
+        return self.fixture_threads(wildcards) if is_needed else 1
 
     def memory_mb(self, wildcards: Any) -> int:
         """A guess for a cluster's scheduler, from the size of the model where that is known."""
